@@ -1,0 +1,116 @@
+"""The way from the network's samples to audio, and back."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from vocoder.errors import require
+from vocoder.model.limits import check_number, check_tensor
+
+# The modified fourth-order Pade approximation of exp that defines SPTK's MLSA filter, highest power first.
+PADE = (5.656279e-4, 1.170221e-2, 1.067005e-1, 4.999273e-1, 1.0)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Decoder:
+    """Expands by `table` or `mu`, de-emphasises, multiplies by `gain`, and applies the MLSA filter, in that order."""
+
+    table: np.ndarray | None = None  # [A] ascending: what each class stands for
+    mu: float = 0.0  # scalar samples are mu-law companded, unless this is 0
+    emphasis: float = 0.0  # y[t] = x[t] + emphasis * y[t - 1]
+    gain: float = 1.0
+    mlsa: np.ndarray | None = None  # the filter's coefficients b; its gain is exp(b[0])
+    mlsa_alpha: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_number("mu", self.mu, 0, 1e9)
+        check_number("emphasis", self.emphasis, -0.9999, 0.9999)
+        check_number("gain", self.gain, 1e-9, 1e9)
+        check_number("mlsa_alpha", self.mlsa_alpha, -0.95, 0.95)
+        if self.table is not None:
+            check_tensor("decoder.table", self.table, None)
+            require(not self.mu, "a decoder has a table or a mu, not both")
+            require((self.table[1:] >= self.table[:-1]).all(), "decoder.table must ascend")
+        if self.mlsa is not None:
+            check_tensor("decoder.mlsa", self.mlsa, None)
+            require(2 <= len(self.mlsa) <= 256, f"an MLSA filter has 2 to 256 coefficients, not {len(self.mlsa)}")
+            require(np.abs(self.mlsa).max() < 20, "the MLSA filter's coefficients are too large for it to be stable")
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        named = {"decoder.table": self.table, "decoder.mlsa": self.mlsa}
+        return {name: tensor for name, tensor in named.items() if tensor is not None}
+
+    def decode(self, samples: np.ndarray) -> np.ndarray:
+        return Decoding(self).decode(samples)
+
+    def encode(self, audio: np.ndarray) -> np.ndarray:
+        """The nearest samples to `audio`."""
+        signal = audio.astype(np.float64)
+        if self.mlsa is not None and len(signal):
+            signal = np.convolve(signal, _mlsa_response(-self.mlsa, self.mlsa_alpha))[: len(signal)]
+        signal /= self.gain
+        signal[1:] -= self.emphasis * signal[:-1]
+        if self.table is not None:
+            levels = self.table.astype(np.float64)
+            return np.searchsorted((levels[1:] + levels[:-1]) / 2, signal).astype(np.int32)
+        if self.mu:
+            signal = np.sign(signal) * np.log1p(self.mu * np.abs(signal)) / np.log1p(self.mu)
+        return signal.astype(np.float32)
+
+    @cached_property
+    def response(self) -> np.ndarray:
+        """The MLSA filter's impulse response."""
+        return np.ones(1) if self.mlsa is None else _mlsa_response(self.mlsa, self.mlsa_alpha)
+
+
+class Decoding:
+    """One stream's decoder. However the samples are cut into chunks, the audio is the same."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder = decoder
+        self._previous = 0.0
+        self._tail = np.zeros(len(decoder.response) - 1)
+
+    def decode(self, samples: np.ndarray) -> np.ndarray:
+        decoder = self._decoder
+        signal = (samples if decoder.table is None else decoder.table[samples]).astype(np.float64)
+        if decoder.mu:
+            signal = mu_law_expand(signal, decoder.mu)
+        if emphasis := decoder.emphasis:
+            sums = itertools.accumulate(signal.tolist(), lambda y, x: x + emphasis * y, initial=self._previous)
+            signal = np.fromiter(sums, np.float64, len(signal) + 1)
+            self._previous, signal = float(signal[-1]), signal[1:]
+        return self.shape(signal * decoder.gain)
+
+    def shape(self, signal: np.ndarray) -> np.ndarray:
+        """The last step alone, for an engine that has done the others."""
+        if self._decoder.mlsa is not None and len(signal):
+            joined = np.concatenate([self._tail, signal])
+            self._tail = joined[len(signal) :]
+            signal = np.convolve(joined, self._decoder.response, "valid")
+        return signal.astype(np.float32)
+
+
+def mu_law_expand(companded: np.ndarray, mu: float) -> np.ndarray:
+    return np.sign(companded) * np.expm1(np.abs(companded) * np.log1p(mu)) / mu
+
+
+def mu_law_table(classes: int) -> np.ndarray:
+    """Class `classes // 2` is exactly zero, so that silence can be silent."""
+    return mu_law_expand((np.arange(classes) - classes // 2) / (classes // 2), classes - 1).astype(np.float32)
+
+
+def _mlsa_response(coefficients: np.ndarray, alpha: float, size: int = 1 << 14) -> np.ndarray:
+    """With fixed coefficients the filter is linear and time-invariant, so its spectrum gives its impulse response."""
+    b = coefficients.astype(np.float64)
+    delay = np.exp(-2j * np.pi * np.fft.rfftfreq(size))
+    first = (1 - alpha**2) * delay / (1 - alpha * delay)
+    warped = (delay - alpha) / (1 - alpha * delay)
+    spectrum = np.exp(b[0])
+    for exponent in (b[1] * first, first * warped * np.polyval(b[:1:-1], warped)):
+        spectrum = spectrum * np.polyval(PADE, exponent) / np.polyval(PADE, -exponent)
+    response = np.fft.irfft(spectrum)
+    audible = np.flatnonzero(np.abs(response) > 1e-10 * np.abs(response).max())
+    return response[: audible[-1] + 1]

@@ -1,0 +1,46 @@
+"""Bounds on a model, set far above real use, and the checks that every part of one shares."""
+
+import math
+
+import numpy as np
+
+from vocoder.errors import require
+
+MAX_LAYERS = 1024
+MAX_TAPS = 64
+MAX_WIDTH = 16_384
+MAX_CLASSES = 65_536
+MAX_DILATION = 1 << 20
+MAX_HISTORY = 1 << 28  # values a stream, over all layers
+MAX_PRIMING = 1 << 20
+MAX_STAGES = 64
+MAX_HOP = 1 << 14
+MAX_CONTEXT = 1024  # frames on either side
+MAX_SAMPLE_RATE = 768_000
+
+
+def check_integer(name: str, value: object, low: int, high: int) -> None:
+    valid = isinstance(value, int) and not isinstance(value, bool) and low <= value <= high
+    require(valid, f"{name} must be a whole number from {low} to {high}, not {value!r:.40}")
+
+
+def check_number(name: str, value: object, low: float = -1e30, high: float = 1e30) -> None:
+    valid = isinstance(value, int | float) and not isinstance(value, bool) and low <= value <= high
+    require(valid, f"{name} must be a number from {low:g} to {high:g}, not {value!r:.40}")
+
+
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    require(value in choices, f"{name} must be one of {', '.join(map(str, choices))}, not {value!r:.40}")
+
+
+def check_tensor(name: str, tensor: object, *shape: int | None) -> None:
+    """A None in `shape` admits any size but zero."""
+    require(isinstance(tensor, np.ndarray), f"the tensor {name} is missing")
+    assert isinstance(tensor, np.ndarray)
+    require(tensor.dtype in (np.float16, np.float32), f"{name} must be float16 or float32, not {tensor.dtype}")
+    fits = tensor.ndim == len(shape) and all(
+        found > 0 if wanted is None else found == wanted for found, wanted in zip(tensor.shape, shape, strict=True)
+    )
+    wanted_text = ", ".join("any" if size is None else str(size) for size in shape)
+    require(fits and math.prod(tensor.shape), f"{name} has shape {list(tensor.shape)}, but should be [{wanted_text}]")
+    require(np.isfinite(tensor).all(), f"{name} holds NaN or infinity")
