@@ -1,0 +1,162 @@
+"""The normal form in plain NumPy and float64: slow, obvious, and the oracle for every kernel."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vocoder.engine import sampling
+from vocoder.engine.backend import Backend, Buffer, Work
+from vocoder.model import Model, Stage
+
+State = dict[str, np.ndarray]
+
+
+def convolve(stage: Stage, x: np.ndarray) -> np.ndarray:
+    """[steps, in] to [steps * U, out]."""
+    steps, groups = len(x), stage.groups
+    padding = ((stage.left, stage.right), (0, 0))
+    padded = np.pad(x, padding, "edge") if stage.edge == "replicate" else np.pad(x, padding)
+    taps = np.stack([padded[k : k + steps].reshape(steps, groups, -1) for k in range(stage.taps)], 2)
+    weight = stage.weight.astype(np.float64).reshape(stage.unfold, groups, stage.outputs // groups, -1)
+    # One product a step: BLAS would order the sums of one large product by the number of steps.
+    y = (weight @ taps.reshape(steps, 1, groups, -1, 1)).reshape(steps, stage.unfold, -1) + stage.bias
+    if stage.activation == "relu":
+        y = np.where(y < 0, stage.slope * y, y)
+    elif stage.activation == "gelu":
+        y = y * (1 + np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y**3))) / 2
+    return (y + x[:, None] if stage.residual else y).reshape(-1, stage.outputs)
+
+
+def condition(model: Model, mel: np.ndarray) -> np.ndarray:
+    x = mel.astype(np.float64)
+    for stage in model.conditioner.stages if model.conditioner else ():
+        x = convolve(stage, x)
+    return x
+
+
+class ReferenceBackend(Backend):
+    def __init__(self, model: Model, slots: int) -> None:
+        self.model, self.slots, self.window = model, slots, 1024
+        self.device, self.precision, self.description = "reference", "float64", "the NumPy reference"
+        self._shape = model.network.shape
+        self._weights = {name: tensor.astype(np.float64) for name, tensor in model.network.tensors().items()}
+        self._states: dict[int, State] = {}
+
+    def reset(self, slots: Sequence[int]) -> None:
+        self._states |= {slot: self._empty_state() for slot in slots}
+
+    def run(self, works: Sequence[Work]) -> list[Work]:
+        with np.errstate(all="ignore"):
+            return [work for work in works if not self._do(work)]
+
+    def save(self, slot: int) -> Any:
+        return copy.deepcopy(self._states[slot])
+
+    def restore(self, slot: int, state: Any) -> None:
+        self._states[slot] = state
+
+    def buffers(self, slot: int, position: int) -> dict[str, Buffer]:
+        state = dict(self._states.get(slot) or self._empty_state())
+        del state["recent"]
+        for layer, rows in enumerate(self.model.network.history_rows):
+            name = f"layers.{layer}.history"
+            state[name] = np.roll(state[name], -position % max(rows, 1), 0)
+        named = self.model.tensors() | self._weights | state
+        return {name: Buffer(array.copy(), array.ctypes.data, array.dtype.name) for name, array in named.items()}
+
+    def _empty_state(self) -> State:
+        network, shape = self.model.network, self._shape
+        state = {"conditioning": np.zeros(shape.C or self.model.bins)}
+        for layer, rows in enumerate(network.history_rows):
+            state[f"layers.{layer}.history"] = np.zeros((rows, shape.R))  # step t is in row t % rows
+            state[f"layers.{layer}.input"] = np.zeros(shape.R)
+            state[f"layers.{layer}.gated"] = np.zeros(shape.H)
+        return state | {
+            "skip": np.zeros(shape.S),
+            "outputs": np.zeros(shape.O),
+            "sample": np.zeros(1, network.sample_dtype),
+            "recent": np.array(network.start, np.float64),  # the last E samples; NaN for none
+        }
+
+    def _do(self, work: Work) -> bool:
+        network, utterance = self.model.network, work.utterance
+        state = self._states[utterance.slot]
+        vectors = condition(self.model, work.mel)[work.offset :]
+        vectors = np.repeat(vectors[:1], work.steps, 0) if work.priming else vectors[: work.steps]
+        if work.forced is not None:  # every input is known, so all the steps can go through each layer together
+            samples = work.forced
+            inputs = np.concatenate([state["recent"], samples[:-1]])
+            outputs = self._forward(state, inputs, vectors, utterance.position, utterance.speaker)
+            self._remember(state, samples)
+        else:
+            samples, outputs = self._generate(state, work, vectors)
+        if not np.isfinite(outputs.astype(np.float32)).all():
+            return False
+        if work.samples is not None:
+            work.samples[:] = samples
+        if work.outputs is not None:
+            work.outputs[:] = outputs
+        if work.audio is not None and utterance.decoding:
+            work.audio[:] = utterance.decoding.decode(samples.astype(network.sample_dtype))
+        return True
+
+    def _generate(self, state: State, work: Work, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        network, utterance = self.model.network, work.utterance
+        draws = work.uniforms
+        if draws is None:
+            draws = sampling.uniforms(utterance.seed, utterance.position - network.priming, work.steps)
+        samples, outputs = np.empty(work.steps, network.sample_dtype), np.empty((work.steps, self._shape.O))
+        for step in range(work.steps):
+            now = slice(step, step + 1)
+            position = utterance.position + step
+            outputs[now] = self._forward(state, state["recent"], vectors[now], position, utterance.speaker)
+            samples[now] = sampling.draw(network.sampler, outputs[now], draws[now], utterance.temperature)
+            self._remember(state, samples[now])
+        return samples, outputs
+
+    def _remember(self, state: State, samples: np.ndarray) -> None:
+        state["recent"] = np.concatenate([state["recent"], samples])[-self._shape.E :]
+        state["sample"][:] = samples[-1]
+
+    def _embed(self, inputs: np.ndarray, steps: int) -> np.ndarray:
+        x = self._weights["embedding_bias"]
+        for tap, table in enumerate(self._weights["embedding"]):
+            samples = inputs[tap : tap + steps, None]
+            rows = table[np.nan_to_num(samples[:, 0]).astype(int)] if self._shape.A else samples * table
+            x = x + np.where(np.isnan(samples), 0, rows)
+        return np.tanh(x) if self.model.network.embedding_tanh else x
+
+    def _forward(self, state: State, inputs: np.ndarray, c: np.ndarray, position: int, speaker: int) -> np.ndarray:
+        """The head's outputs for `len(c)` steps, given the `len(c) + E - 1` samples that they embed."""
+        network, weights, H = self.model.network, self._weights, self._shape.H
+        x, skip = self._embed(inputs, len(c)), np.zeros((len(c), self._shape.S))
+        for layer, dilation in enumerate(network.dilations):
+            name = f"layers.{layer}."
+            a = weights[name + "gate_bias"] + _dilated(weights[name + "taps"], dilation, x, state[name + "history"], position)
+            a += c @ weights[name + "condition"].T if self._shape.C else c[:, 2 * H * layer : 2 * H * (layer + 1)]
+            if network.speaker_bias is not None:
+                a += weights[name + "speaker_bias"][speaker]
+            h = np.tanh(a[:, :H]) / (1 + np.exp(-a[:, H:]))
+            state[name + "input"][:], state[name + "gated"][:] = x[-1], h[-1]
+            skip += h @ weights[name + "skip"].T + weights[name + "skip_bias"]
+            x = (x + h @ weights[name + "residual"].T + weights[name + "residual_bias"]) * network.residual_scale
+        hidden = np.maximum(skip, 0) @ weights["hidden"].T + weights["hidden_bias"]
+        outputs = np.maximum(hidden, 0) @ weights["output"].T + weights["output_bias"]
+        state["conditioning"][:], state["skip"][:], state["outputs"][:] = c[-1], skip[-1], outputs[-1]
+        return outputs
+
+
+def _dilated(taps: np.ndarray, dilation: int, x: np.ndarray, history: np.ndarray, position: int) -> np.ndarray:
+    """The causal convolution of `x`, which then joins the history."""
+    steps, rows = len(x), len(history)
+    total = x @ taps[-1].T
+    for back, weight in enumerate(taps[-2::-1], 1):
+        delay = back * dilation
+        earlier = history[(position - delay + np.arange(min(delay, steps))) % rows]
+        total += np.concatenate([earlier, x[: max(steps - delay, 0)]]) @ weight.T
+    if rows:
+        kept = np.arange(max(steps - rows, 0), steps)
+        history[(position + kept) % rows] = x[kept]
+    return total

@@ -1,0 +1,1 @@
+"""Mels: making them from audio, reading callers' arrays, and converting between recipes."""
