@@ -10,11 +10,22 @@ from vocoder.model.model import Model
 ModelSource = Model | PathLike | None
 
 
-def load_model(source: ModelSource = None) -> Model:
-    """None is the voice that ships."""
+def load_model(
+    source: ModelSource = None,
+    *,
+    max_dilation: int | None = None,
+    embed_tanh: bool | None = None,
+    sample_rate: int | None = None,
+) -> Model:
+    """None is the voice that ships. The options give what a folder of nv-wavenet's binaries does not hold."""
+    require(
+        source is None or isinstance(source, Model | str | os.PathLike),
+        f"a model is named by its path, not by a {type(source).__name__}",
+    )
+    require(
+        max_dilation is None and embed_tanh is None and sample_rate is None,
+        "max_dilation, embed_tanh and sample_rate are for a folder of binaries; a model file holds its own",
+    )
     if isinstance(source, Model):
         return source
-    if source is None:
-        return file.read(shipped("weights") / "voice.safetensors")
-    require(isinstance(source, str | os.PathLike), f"a model is named by its path, not by a {type(source).__name__}")
-    return file.read(source)
+    return file.read(shipped("weights") / "voice.safetensors" if source is None else source)

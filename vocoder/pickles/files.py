@@ -1,0 +1,154 @@
+"""The containers that PyTorch and joblib put around a pickle."""
+
+import bz2
+import contextlib
+import io
+import lzma
+import mmap
+import os
+import stat
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from vocoder.errors import InputError, require
+from vocoder.files import PathLike
+from vocoder.pickles.reader import FREE_BYTES, Allowance, Instance, Reader
+
+_MAGIC = 0x1950A86A20F9469CFC6C  # the first pickle of a file from before PyTorch 1.6
+_BLOCK = 1 << 20  # values read at a time
+_NOT_TORCH = "it was not written by torch.save"
+_STORAGES = {
+    "Double": "f8", "Float": "f4", "Half": "f2", "BFloat16": "u2", "ComplexFloat": "c8", "ComplexDouble": "c16",
+    "Long": "i8", "Int": "i4", "Short": "i2", "Char": "i1", "Byte": "u1", "Bool": "b1",
+    "Untyped": "u1", "QInt8": "i1", "QUInt8": "u1", "QInt32": "i4",
+}  # fmt: skip
+
+
+def load_torch(path: PathLike) -> Any:
+    """What `torch.save` wrote, in either format, from any device.
+
+    Tensors become NumPy arrays with their own strides (bfloat16 as float32), and other objects become `Instance`s.
+    """
+    with _reading(path) as (file, size):
+        if file.read(4) == b"PK\x03\x04":
+            return _load_zip(file, size)
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as stream:  # its reads allocate only what exists
+            return _load_legacy(stream, size)
+
+
+def load_joblib(path: PathLike) -> Any:
+    """A small file from `joblib.dump` or `pickle.dump`, compressed or not."""
+    with _reading(path) as (file, size):
+        require(size <= FREE_BYTES, f"it has {size:,} bytes, far too many for statistics")
+        data = file.read()
+        if decompressor := _decompressor(data):
+            data = decompressor.decompress(data, FREE_BYTES + 1)
+            require(len(data) <= FREE_BYTES, f"its {size:,} bytes swell to over {FREE_BYTES:,}")
+        return Reader(io.BytesIO(data), Allowance(size)).load()
+
+
+@contextlib.contextmanager
+def _reading(path: PathLike) -> Iterator[tuple[BinaryIO, int]]:
+    try:
+        status = os.stat(path)
+        require(stat.S_ISREG(status.st_mode), "it is not a file")
+        require(status.st_size, "it is empty")
+        with open(path, "rb") as file:
+            pointer = file.read(23) == b"version https://git-lfs"
+            require(not pointer, "it is a Git LFS pointer; run `git lfs pull` to fetch the file itself")
+            file.seek(0)
+            yield file, status.st_size
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except Exception as error:  # bad bytes can end in nearly any exception, here and in zipfile
+        cause = f"{type(error).__name__}: {error!s:.100}"
+        raise InputError(f"{path} is cut short or damaged ({cause}); fetch or save it again") from error
+
+
+def _decompressor(data: bytes) -> Any:
+    if data.startswith((b"\x1f\x8b", b"\x78")):
+        return zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or zlib, by the header
+    if data.startswith((b"\xfd7zXZ", b"\x5d\x00\x00")):
+        return lzma.LZMADecompressor(memlimit=1 << 27)
+    return bz2.BZ2Decompressor() if data.startswith(b"BZh") else None
+
+
+class _Storages:
+    """Each is allocated when the pickle names it and filled afterwards, so tensors can be plain views."""
+
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance = allowance
+        self.kinds: dict[str, str] = {}
+        self.values: dict[str, np.ndarray] = {}
+
+    def resolve(self, identifier: Any) -> Any:
+        match identifier:
+            case ["module", Instance() as kind, *_]:
+                return kind
+            case ["storage", Instance() as kind, str(key), _, int(count), *view]:
+                if key not in self.values:
+                    self._allocate(key, kind.name.rpartition(".")[2].removesuffix("Storage"), count)
+                _, first, length = view[0] if view and view[0] else (key, 0, count)
+                return self.values[key][first:][:length]
+        raise InputError("it refers to something that is neither a storage nor a module")
+
+    def fill(self, key: str, stream: Any, byte_order: str = "<") -> None:
+        values, kind = self.values[key], self.kinds[key]
+        stored = np.dtype(byte_order + _STORAGES[kind])
+        for start in range(0, len(values), _BLOCK):
+            part = values[start : start + _BLOCK]
+            data = stream.read(len(part) * stored.itemsize)
+            require(len(data) == len(part) * stored.itemsize, "it is cut short; fetch or save it again")
+            block = np.frombuffer(data, stored)
+            part[:] = (block.astype(np.uint32) << 16).view(np.float32) if kind == "BFloat16" else block
+
+    def _allocate(self, key: str, kind: str, count: int) -> None:
+        require(kind in _STORAGES, f"it holds a storage of the unknown kind {kind!r:.40}")
+        dtype = np.dtype(np.float32 if kind == "BFloat16" else _STORAGES[kind])
+        self._allowance.spend(count * dtype.itemsize)
+        self.kinds[key], self.values[key] = kind, np.zeros(count, dtype)
+
+
+def _load_legacy(stream: Any, size: int) -> Any:
+    storages, allowance = _Storages(Allowance(size)), Allowance(size)
+    header = stream[:32]
+    require(_MAGIC.to_bytes(10, "little") in header or str(_MAGIC).encode() in header, _NOT_TORCH)
+    for _ in ("magic", "version", "machine"):
+        Reader(stream, allowance).load()
+    result = Reader(stream, allowance, storages.resolve).load()
+    keys = Reader(stream, allowance).load()
+    require(all(isinstance(key, str) for key in keys), "its list of storages is damaged")
+    require(sorted(keys) == sorted(storages.values), "its list of storages does not match its tensors")
+    for key in keys:
+        count = int.from_bytes(stream.read(8), "little")
+        require(count == len(storages.values[key]), "it is cut short or damaged; fetch or save it again")
+        storages.fill(key, stream)
+    return result
+
+
+def _load_zip(file: BinaryIO, size: int) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
+        require("data.pkl" in entries, f"{_NOT_TORCH}; if it is a zip of other files, unpack it first")
+        require("constants.pkl" not in entries, "it is a TorchScript program; save the state dict instead")
+        methods = {entry.compress_type for entry in entries.values()}
+        require(methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}, "it is compressed in a way that torch never is")
+        Allowance(size).spend(sum(entry.file_size for entry in entries.values()))
+
+        def read(name: str) -> bytes:
+            with archive.open(entries[name]) as stream:
+                return stream.read(entries[name].file_size)  # with no count, it would inflate all that it found
+
+        storages = _Storages(Allowance(size))
+        result = Reader(io.BytesIO(read("data.pkl")), Allowance(size), storages.resolve).load()
+        byte_order = ">" if "byteorder" in entries and read("byteorder") == b"big" else "<"
+        for key in storages.values:
+            with archive.open(entries[f"data/{key}"]) as stream:
+                storages.fill(key, stream, byte_order)
+        return result
