@@ -1,0 +1,49 @@
+"""Options that several commands share."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vocoder import Vocoder
+    from vocoder.model import Model
+
+
+def add_model_source(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the model")
+    group.add_argument("--model", help="a model file or a folder of nv-wavenet binaries (default: the shipped voice)")
+    group.add_argument("--max-dilation", type=int, metavar="N", help="for binaries: the largest dilation")
+    group.add_argument(
+        "--embed-tanh", action=argparse.BooleanOptionalAction, help="for binaries: whether a tanh follows the embedding"
+    )
+    group.add_argument("--sample-rate", type=int, metavar="HZ", help="for binaries: the audio's rate")
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add_model_source(parser)
+    group = parser.add_argument_group("the engine")
+    group.add_argument("--device", default="auto", help="auto (default), cuda, cuda:N, cpu or reference")
+    group.add_argument("--precision", default="auto", help="auto (default), float16, float32 or int8")
+    group.add_argument("--max-streams", type=int, metavar="N", help="utterances generated at once")
+
+
+def add_recipe_options(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--recipe", metavar="NAME", help="the mels' recipe, if not the model's; `info` lists the names")
+    parser.add_argument(
+        "--stats", metavar="FILE", help="what the mels are standardised with: .npy, .npz, .joblib, .h5, or `typical`"
+    )
+
+
+def read_model(args: argparse.Namespace) -> "Model":
+    from vocoder.model.load import load_model
+
+    return load_model(
+        args.model, max_dilation=args.max_dilation, embed_tanh=args.embed_tanh, sample_rate=args.sample_rate
+    )
+
+
+def load_voice(args: argparse.Namespace, model: "Model | None" = None) -> "Vocoder":
+    from vocoder import Vocoder
+
+    return Vocoder.load(
+        model or read_model(args), device=args.device, precision=args.precision, max_streams=args.max_streams
+    )

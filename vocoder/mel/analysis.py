@@ -1,0 +1,126 @@
+"""From audio to a mel, under any recipe."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from vocoder.audio import as_mono, resample
+from vocoder.errors import InputError, require
+from vocoder.model import Model
+from vocoder.model.recipe import Recipe
+
+HIGHPASS_TAPS = 255
+_BLOCK = 1 << 18  # samples of frames transformed at once
+
+
+def mel_for(model: Model, audio: Any, sample_rate: int) -> np.ndarray:
+    """[bins, frames], as the model's callers pass it."""
+    recipe = recipe_of(model)
+    require(
+        model.stats is not None or not recipe.standardised,
+        "this model takes standardised mels, but its file has no statistics; convert it again with --stats",
+    )
+    return make_mel(audio, sample_rate, recipe, model.stats if recipe.standardised else None)
+
+
+def recipe_of(model: Model) -> Recipe:
+    if model.recipe is None:
+        takes = "features made elsewhere" if model.conditioner else "cond_input"
+        raise InputError(f"this model has no mel recipe: it takes {takes}")
+    return model.recipe
+
+
+def make_mel(audio: Any, sample_rate: int, recipe: Recipe, stats: np.ndarray | None) -> np.ndarray:
+    """[bins, frames], standardised if there are `stats`."""
+    mel = analyse(audio, sample_rate, recipe)
+    if stats is not None:
+        mel -= stats[0]
+        mel /= stats[1]
+    return np.ascontiguousarray(mel.T)
+
+
+def analyse(audio: Any, sample_rate: int, recipe: Recipe) -> np.ndarray:
+    """[frames, bins] float32, not standardised."""
+    signal = _pad(_prepare(resample(as_mono(audio), sample_rate, recipe.sample_rate), recipe), recipe)
+    if len(signal) < recipe.n_fft:
+        return np.empty((0, recipe.bins), np.float32)
+    frames = sliding_window_view(signal, recipe.n_fft)[:: recipe.hop]
+    taper, filters = window(recipe), filterbank(recipe).T.astype(np.float64)
+    mel, count = np.empty((len(frames), recipe.bins), np.float32), _BLOCK // recipe.n_fft
+    for start in range(0, len(frames), count):
+        spectrum = np.fft.rfft(frames[start : start + count] * taper)
+        energy = spectrum.real**2 + spectrum.imag**2 + recipe.epsilon
+        bands = (energy if recipe.power == 2 else np.sqrt(energy)) @ filters
+        mel[start : start + count] = recipe.scale * np.log(np.maximum(bands, recipe.floor)) + recipe.offset
+    return mel.clip(-np.inf if recipe.low is None else recipe.low, recipe.high, out=mel)
+
+
+def window(recipe: Recipe) -> np.ndarray:
+    """[n_fft], centred."""
+    length = recipe.window_length
+    if recipe.window == "lws":
+        taper = np.sin(np.pi * (np.arange(length) + 0.5) / length) * np.sqrt(2 * recipe.hop / length)
+    else:
+        taper = np.sin(np.pi * np.arange(length) / length) ** 2
+    before = (recipe.n_fft - length) // 2
+    return np.pad(taper, (before, recipe.n_fft - length - before))
+
+
+def band_edges(recipe: Recipe) -> np.ndarray:
+    """[bins + 2] Hz. Band `b` rises from edge `b`, peaks at the next and ends at the one after."""
+    ends = np.array([recipe.fmin, recipe.fmax], np.float64)
+    if recipe.filters == "htk":
+        low, high = np.log1p(ends / 700)
+        return 700 * np.expm1(np.linspace(low, high, recipe.bins + 2))
+    # Slaney's scale has 15 equal steps to 1 kHz, then 27 for each factor of 6.4.
+    growth = np.log(6.4) / 27
+    low, high = np.minimum(ends, 1000) * 0.015 + np.log(np.maximum(ends, 1000) / 1000) / growth
+    mels = np.linspace(low, high, recipe.bins + 2)
+    return np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * growth))
+
+
+def filterbank(recipe: Recipe) -> np.ndarray:
+    """[bins, n_fft // 2 + 1] float32."""
+    edges, hertz = band_edges(recipe), np.fft.rfftfreq(recipe.n_fft, 1 / recipe.sample_rate)
+    filters = np.array([np.interp(hertz, edges[band : band + 3], (0, 1, 0)) for band in range(recipe.bins)])
+    if recipe.filters == "slaney":
+        filters *= 2 / (edges[2:] - edges[:-2])[:, None]
+    return filters.astype(np.float32)
+
+
+def prefilter(recipe: Recipe) -> np.ndarray:
+    """The taps of the causal filter that audio passes through first: a high-pass, pre-emphasis, both or neither."""
+    taps = np.array([1, -recipe.emphasis] if recipe.emphasis else [1.0])
+    if recipe.highpass:
+        time, cutoff = np.arange(HIGHPASS_TAPS) - HIGHPASS_TAPS // 2, recipe.highpass / (recipe.sample_rate // 2)
+        highpass = (np.sinc(time) - cutoff * np.sinc(cutoff * time)) * np.hamming(HIGHPASS_TAPS)
+        taps = np.convolve(taps, highpass / (highpass @ np.cos(np.pi * time)))
+    return taps
+
+
+def first_centre(recipe: Recipe) -> float:
+    """The time in the audio, in samples, on which the first frame is centred."""
+    return recipe.n_fft / 2 - _margin(recipe) - (HIGHPASS_TAPS // 2 if recipe.highpass else 0)
+
+
+def _prepare(audio: np.ndarray, recipe: Recipe) -> np.ndarray:
+    if len(audio) and len(taps := prefilter(recipe)) > 1:
+        audio = np.convolve(audio, taps)[: len(audio)]
+    if recipe.peak and (peak := float(np.abs(audio).max(initial=0))) > 1e-20:
+        audio = audio * (recipe.peak / peak)
+    return audio
+
+
+def _margin(recipe: Recipe) -> int:
+    overlap = max(recipe.n_fft - recipe.hop, 0)
+    return {"hifigan": overlap // 2, "lws": overlap}.get(recipe.padding, recipe.n_fft // 2)
+
+
+def _pad(audio: np.ndarray, recipe: Recipe) -> np.ndarray:
+    margin = _margin(recipe)
+    if not len(audio):
+        return audio
+    if recipe.padding == "lws":
+        return np.pad(audio, (margin, margin + -len(audio) % recipe.hop))
+    return np.pad(audio, margin) if recipe.padding == "centre-zeros" else np.pad(audio, margin, "reflect")
