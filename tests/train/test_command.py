@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.train.conftest import hum
+from tests.train.test_wavenet import foreign_model
+from vocoder.engine.checks import relative_error
+from vocoder.engine.choice import open_engine
+from vocoder.mel.analysis import mel_for
+from vocoder.model.load import load_model
+from vocoder.train import command
+from vocoder.train.trainer import Trainer
+
+SMALL = ["--layers", 3, "--residual", 8, "--skip", 16, "--width", 8]
+
+
+def arguments(recordings, output, *options):
+    return [str(word) for word in (recordings, "-o", output, "--device", "cpu", "--frames", 2, *options)]
+
+
+def train(*words):
+    return command.train(command.parser().parse_args(arguments(*words)))
+
+
+def weights(path):
+    return np.concatenate([tensor.ravel() for tensor in load_model(path).tensors().values()])
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_loss_falls_and_the_file_has_learnt(recordings, tmp_path, where):
+    options = (*SMALL, "--steps", 256, "--learning-rate", 0.03, "--cooling", 0, "--device", where, "--no-compile")
+    losses = train(recordings, tmp_path / "voice", *options, "--batch", 2)
+    assert losses[-1] < losses[0]
+    model, audio = load_model(tmp_path / "voice"), hum(0.2, 22_050)
+    classes = model.decoder.encode(audio)
+    with open_engine(model, device="reference") as engine:
+        logits = engine.predict(mel_for(model, audio, 22_050), classes)
+    assert torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(classes).long()) < np.log(256) - 1.5
+
+
+@pytest.mark.parametrize(("ending", "status"), [(KeyboardInterrupt, 130), (SystemExit, None)])
+def test_a_resumed_run_ends_where_an_unbroken_one_does(recordings, tmp_path, monkeypatch, ending, status):
+    """Ctrl-C saves. SystemExit stands for a kill, which leaves only the periodic checkpoint."""
+    options = (*SMALL, "--steps", 6, "--learning-rate", 0.1, "--checkpoint-seconds", 1000 if status else 0)
+    unbroken = train(recordings, tmp_path / "unbroken", *options)
+    rounds, take_steps = iter(range(4, -1, -1)), Trainer.train
+
+    def end_in_the_fifth_round(*given):
+        if not next(rounds):
+            raise ending
+        return take_steps(*given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "train", end_in_the_fifth_round)
+        try:
+            assert command.main(arguments(recordings, tmp_path / "voice", *options)) == status
+        except SystemExit:
+            assert status is None
+    assert (weights(tmp_path / "voice") != weights(tmp_path / "unbroken")).any()
+    assert train(recordings, tmp_path / "voice", *options) == unbroken[4:]
+    assert (weights(tmp_path / "voice") == weights(tmp_path / "unbroken")).all()
+
+
+def test_a_spent_budget_trains_no_more_but_writes_the_new_settings(recordings, tmp_path):
+    assert train(recordings, tmp_path / "voice", *SMALL, "--seconds", 0.001)
+    before = weights(tmp_path / "voice")
+    assert not train(recordings, tmp_path / "voice", *SMALL, "--seconds", 0.001, "--temperature", 0.5)
+    sampler = load_model(tmp_path / "voice").network.sampler
+    assert (sampler.temperature, sampler.probability_floor) == (0.5, 0.02)
+    assert (weights(tmp_path / "voice") == before).all()
+
+
+def test_fine_tuning_starts_from_the_files_weights(recordings, tmp_path):
+    train(recordings, tmp_path / "first", *SMALL, "--steps", 2, "--seed", 7, "--temperature", 0.8)
+    train(recordings, tmp_path / "same", "--init", tmp_path / "first", "--steps", 1, "--learning-rate", 0)
+    train(recordings, tmp_path / "tuned", "--init", tmp_path / "first", "--steps", 3)
+    assert (weights(tmp_path / "same") == weights(tmp_path / "first")).all()
+    assert 0 < relative_error(weights(tmp_path / "tuned"), weights(tmp_path / "first")) < 0.01
+    assert load_model(tmp_path / "tuned").network.sampler.temperature == 0.8
+
+
+@pytest.mark.parametrize("settings", [{"K": 3, "E": 2, "speakers": 2}, {"L": 1}])
+def test_a_model_from_elsewhere_can_be_tuned(recordings, tmp_path, settings):
+    foreign_model(**settings).save(tmp_path / "foreign")
+    options = ("--init", tmp_path / "foreign", "--steps", 30, "--frames", 32, "--learning-rate", 0.1)
+    losses = train(recordings, tmp_path / "tuned", *options)
+    assert np.mean(losses[-5:]) < 0.8 * np.mean(losses[:5])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--seconds", "nan"], "--seconds"),
+        (["--steps", 0], "--steps"),
+        (["--cooling", 1], "--cooling"),
+        (["--layers", 0], "--layers"),
+        (["--seed", -1], "--seed"),
+        (["--temperature", -1], "temperature"),
+        (["--device", "tpu"], "--device"),
+        (["--device", "cuda:99"], "cuda:99"),
+        (["--init", "absent"], "absent"),
+        (["--init", "absent", "--skip", 8], "--init keeps"),
+        (["-o", "."], "is a folder"),
+        (["-o", "absent/voice"], "cannot write"),
+    ],
+)
+def test_a_bad_option_is_named(recordings, tmp_path, capsys, options, cause):
+    assert command.main(arguments(recordings, tmp_path / "voice", *options)) == 2
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "voice").exists()
+
+
+def test_a_folder_without_audio_is_refused(tmp_path, capsys):
+    assert command.main(arguments(tmp_path, tmp_path / "voice", *SMALL)) == 2
+    assert "no audio" in capsys.readouterr().err
+
+
+def test_nothing_is_overwritten_that_another_run_needs(recordings, tmp_path, capsys):
+    voice, checkpoint = tmp_path / "voice", tmp_path / "voice.checkpoint"
+    train(recordings, voice, *SMALL, "--steps", 1)
+    before = voice.read_bytes()
+    assert command.main(arguments(recordings, voice, "--init", voice)) == 2
+    assert command.main(arguments(recordings, voice, *SMALL, "--layers", 2)) == 2
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
+    assert command.main(arguments(recordings, voice, *SMALL)) == 2
+    itself, other_run, cut_short = capsys.readouterr().err.splitlines()
+    assert "another name" in itself and "other sizes" in other_run and "not a whole checkpoint" in cut_short
+    assert voice.read_bytes() == before

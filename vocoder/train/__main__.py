@@ -1,0 +1,5 @@
+import sys
+
+from vocoder.train.command import main
+
+sys.exit(main())
