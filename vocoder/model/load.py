@@ -4,7 +4,7 @@ import os
 
 from vocoder.errors import require
 from vocoder.files import PathLike, shipped
-from vocoder.model import file
+from vocoder.model import binaries, file
 from vocoder.model.model import Model
 
 ModelSource = Model | PathLike | None
@@ -22,6 +22,8 @@ def load_model(
         source is None or isinstance(source, Model | str | os.PathLike),
         f"a model is named by its path, not by a {type(source).__name__}",
     )
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+        return binaries.read(source, max_dilation=max_dilation, embed_tanh=embed_tanh, sample_rate=sample_rate)
     require(
         max_dilation is None and embed_tanh is None and sample_rate is None,
         "max_dilation, embed_tanh and sample_rate are for a folder of binaries; a model file holds its own",

@@ -1,0 +1,131 @@
+"""Opens a checkpoint: its family, its tensors, and the files beside it."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vocoder.convert.tensors import Tensors, flatten
+from vocoder.errors import InputError, require
+from vocoder.files import PathLike
+from vocoder.model.json_file import read_json
+from vocoder.pickles import Allowance, Instance, load_torch
+
+# A tensor that only one family has. What precedes its name is a wrapper's, such as DataParallel's.
+_MARKS = {
+    "embed.weight": "nv-wavenet",
+    "embedding_curr": "nv-wavenet",
+    "first_conv.bias": "r9y9",
+    "causal.conv.weight": "kan-bayashi",
+}
+_COMPANIONS = {"nv-wavenet": "dilate_", "r9y9": "conv_layers.", "kan-bayashi": "dil_"}
+CONFIG_NAMES = {"nv-wavenet": "config.json", "r9y9": "hparams.json or preset", "kan-bayashi": "model.conf"}
+_STATS_NAMES = {"r9y9": "meanvar.joblib", "kan-bayashi": "stats.h5"}
+_JSON_MARKS = {"nv-wavenet": ("data_config", "wavenet_config"), "r9y9": ("stacks", "input_type")}
+
+
+@dataclass
+class Checkpoint:
+    path: Path
+    family: str
+    tensors: Tensors
+    attributes: dict[Any, Any]  # what a pickled module or an exported dict says of itself
+
+    def stats_beside(self) -> Path | None:
+        name = _STATS_NAMES.get(self.family)
+        return self.path.with_name(name) if name and self.path.with_name(name).exists() else None
+
+    def config_beside(self) -> dict[Any, Any]:
+        if self.family == "kan-bayashi":
+            path = self.path.with_name("model.conf")
+            return read_config(path) if path.exists() else {}
+        usual = ("config.json",) if self.family == "nv-wavenet" else ("hparams.json", "preset.json")
+        for path in map(self.path.with_name, (f"{self.path.stem}.json", *usual)):
+            if path.exists() and self._suits(config := read_json(path)):
+                return config
+        found = {}
+        for path in sorted(self.path.parent.glob("*.json"))[:100]:
+            with contextlib.suppress(InputError):  # it need not be a configuration at all
+                if self._suits(config := read_json(path)):
+                    found[path.name] = config
+        require(len(found) < 2, f"its settings may be in any of {', '.join(found)}; choose one with --config")
+        return next(iter(found.values()), {})
+
+    def _suits(self, config: dict[str, Any]) -> bool:
+        return any(mark in config for mark in _JSON_MARKS[self.family])
+
+
+def open_checkpoint(path: Path) -> Checkpoint:
+    root = load_torch(path)
+    try:
+        entries = flatten(root)
+        family, prefix = _recognise(entries)
+        inside = {name.removeprefix(prefix): value for name, value in entries.items() if name.startswith(prefix)}
+        tensors = {name: value for name, value in inside.items() if isinstance(value, np.ndarray)}
+        for name, value in inside.items():
+            unreadable = isinstance(value, Instance) and value.name.startswith("torch._")
+            require(not unreadable, f"{name} is no ordinary dense tensor; save the weights as float32 or float16")
+        Allowance(path.stat().st_size).spend(sum(tensor.nbytes for tensor in tensors.values()))  # names can share one
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    holder = entries[prefix[:-1]] if isinstance(entries.get(prefix[:-1]), Instance) else _descend(root, prefix)
+    attributes = dict(holder.attributes if isinstance(holder, Instance) else holder)
+    if isinstance(upsampler := inside.get("upsample"), Instance):
+        match upsampler.attributes.get("stride"):
+            case [stride]:
+                attributes["upsamp_stride"] = stride
+    return Checkpoint(path, family, Tensors(tensors), attributes)
+
+
+def read_config(path: Path) -> dict[Any, Any]:
+    """JSON, or the argument namespace that `torch.save` wrote."""
+    require(path.suffix != ".py", f"{path} is code, which is never run; use a --preset, or give its values with --set")
+    if path.suffix != ".conf" and not _first_bytes(path).startswith((b"\x80", b"PK")):
+        return read_json(path)
+    saved = load_torch(path)
+    values = saved.attributes if isinstance(saved, Instance) else saved
+    require(isinstance(values, dict), f"{path} holds no settings")
+    return dict(values)
+
+
+def is_safetensors(path: PathLike) -> bool:
+    return _first_bytes(path)[5:] == b'\0\0\0{"'
+
+
+def _first_bytes(path: PathLike) -> bytes:
+    """Nothing where it cannot be read; whatever reads it next says why."""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(10)
+    return b""
+
+
+def _recognise(entries: dict[str, Any]) -> tuple[str, str]:
+    """The family, and the prefix of its tensors' names."""
+    marked = [
+        (family, name.removesuffix(mark))
+        for name, value in entries.items()
+        for mark, family in _MARKS.items()
+        if isinstance(value, np.ndarray) and f".{name}".endswith(f".{mark}")
+    ][:16]
+    found = [(f, prefix) for f, prefix in marked if any(name.startswith(prefix + _COMPANIONS[f]) for name in entries)]
+    names = ", ".join([name for name, value in entries.items() if isinstance(value, np.ndarray)][:3])
+    require(
+        found,
+        "it is no checkpoint of nv-wavenet, r9y9's wavenet_vocoder or kan-bayashi's PytorchWaveNetVocoder"
+        + (f"; its tensors begin {names}" if names else "; it holds no named tensors"),
+    )
+    places = " and ".join(prefix[:-1] or "the top level" for _, prefix in found[:2])
+    require(len(found) == 1, f"it holds more than one WaveNet, under {places}; save the one you want by itself")
+    return found[0]
+
+
+def _descend(root: Any, prefix: str) -> Any:
+    """The dict or module that the prefix leads to, or an empty dict where it is only part of a flat name."""
+    for key in prefix.split(".")[:-1]:
+        root = root.get(key) if isinstance(root, dict) else None
+    return root if isinstance(root, dict | Instance) else {}

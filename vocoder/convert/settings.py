@@ -1,0 +1,116 @@
+"""What tensors cannot tell, by the names that the original projects use."""
+
+import dataclasses
+import difflib
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from vocoder.errors import InputError, VocoderWarning, require
+from vocoder.mel.recipes import find_recipe
+from vocoder.model import Recipe, limits
+
+_FLAGS = {"sample_rate": "--sample-rate HZ", "max_dilation": "--max-dilation N", "embed_tanh": "--[no-]embed-tanh"}
+_ALIASES = {"sampling_rate": "sample_rate", "fs": "sample_rate", "use_embed_tanh": "embed_tanh"}
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, VocoderWarning, stacklevel=2)
+
+
+def plain(values: Mapping[Any, Any]) -> dict[str, Any]:
+    """One level of names, whichever section of a configuration each is in."""
+    flat: dict[Any, Any] = {}
+    for section in ("data_config", "wavenet_config", "upsample_params", "upsample_activation_params"):
+        if isinstance(members := flat.get(section, values.get(section)), dict):
+            flat |= members
+    return {_ALIASES.get(name, name): value for name, value in {**flat, **values}.items() if isinstance(name, str)}
+
+
+class Settings:
+    """The caller's options, then what the checkpoint says of itself, then each configuration in turn.
+
+    A value of None counts as absent, and a setting that is absent and has no default is asked for.
+    """
+
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        own: Mapping[Any, Any] | None = None,
+        configs: Sequence[Mapping[Any, Any]] = (),
+        config_name: str = "",
+    ) -> None:
+        self.configured = any(configs)
+        self._options = {name: value for name, value in plain(options).items() if value is not None}
+        self._sources = [self._options, plain(own or {}), *map(plain, configs)]
+        self._config_name = config_name
+        self._asked: set[str] = set()
+
+    def __contains__(self, name: str) -> bool:
+        self._asked.add(name)
+        return any(source.get(name) is not None for source in self._sources)
+
+    def declared(self, name: str) -> bool:
+        """Whether it is mentioned at all, even as None."""
+        return any(name in source for source in self._sources)
+
+    def integer(self, name: str, low: int, high: int, default: int | None = None) -> int:
+        value = self._value(name, default)
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
+        limits.check_integer(name, value, low, high)
+        return int(value)
+
+    def number(self, name: str, default: float | None = None, low: float = -1e9, high: float = 1e9) -> float:
+        limits.check_number(name, value := self._value(name, default), low, high)
+        return float(value)
+
+    def flag(self, name: str, default: bool | None = None) -> bool:
+        limits.check_choice(name, value := self._value(name, default), (False, True))
+        return bool(value)
+
+    def text(self, name: str, default: str | None = None, choices: tuple[str, ...] = ()) -> str:
+        value = self._value(name, default)
+        require(isinstance(value, str), f"{name} must be text, not {value!r:.40}")
+        if choices:
+            limits.check_choice(name, value, choices)
+        return str(value)
+
+    def sample_rate(self) -> int:
+        return self.integer("sample_rate", 1, limits.MAX_SAMPLE_RATE)
+
+    def compare(self, **found: int) -> None:
+        """Sizes come from the tensors. Settings that disagree may be another model's, which the caller should hear."""
+        stated = {name: self._value(name, None) for name in found if name in self}
+        if wrong := [
+            f"{name} is {found[name]}, not {size!r:.20}" for name, size in stated.items() if size != found[name]
+        ]:
+            warn(f"the tensors overrule the settings ({'; '.join(wrong)}); check that those are this checkpoint's")
+
+    def named_recipe(self, **fields: Any) -> Recipe | None:
+        """For a model that was trained on another project's mels."""
+        if "recipe" not in self:
+            return None
+        return dataclasses.replace(find_recipe(self.text("recipe")), **fields)
+
+    def check_all_used(self) -> None:
+        for name in self._options.keys() - self._asked:
+            if not isinstance(self._options[name], dict):
+                likely = difflib.get_close_matches(name, self._asked, 1)
+                hint = f"did you mean {likely[0]}?" if likely else "leave it out"
+                raise InputError(f"{name} has no bearing on this checkpoint; {hint}")
+
+    def _value(self, name: str, default: Any) -> Any:
+        if name in self:
+            value = next(source[name] for source in self._sources if source.get(name) is not None)
+            value = value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
+            printable = isinstance(value, str | float) or (isinstance(value, int) and abs(value) < 1 << 64)
+            require(printable, f"{name} must be a number or text of ordinary size, not this {type(value).__name__}")
+            return value
+        config = f", or name the {self._config_name} that holds it with --config" if self._config_name else ""
+        require(
+            default is not None,
+            f"its tensors cannot tell {name}; give {_FLAGS.get(name, f'--set {name}=VALUE')} or a --preset{config}",
+        )
+        return default

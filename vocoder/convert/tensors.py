@@ -1,0 +1,121 @@
+"""A checkpoint's tensors, each of which a converter must take."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from vocoder.errors import require
+from vocoder.model import Conditioner, Network, Stage, limits
+from vocoder.pickles import Instance
+
+MAX_ENTRIES = 1 << 17
+MAX_NAME = 256
+MAX_DERIVED = 1 << 26  # values in something that a converter builds from smaller tensors
+
+# Weight norm as torch.nn.utils.parametrizations spells it.
+_RENAMED = {"parametrizations.weight.original0": "weight_g", "parametrizations.weight.original1": "weight_v"}
+
+
+def flatten(root: Any) -> dict[str, Any]:
+    """Every tensor and module in nested dicts, lists and pickled modules, by its dotted name."""
+    found, pending, entries = {}, [("", root)], itertools.count()
+    for prefix, parent in pending:
+        for key, value in _children(parent):
+            require(next(entries) < MAX_ENTRIES, "it has too many entries for a checkpoint, or holds itself")
+            name = f"{prefix}{key}"
+            require(len(name) <= MAX_NAME, "its entries are nested too deeply for a checkpoint")
+            if isinstance(value, np.ndarray | Instance):
+                for new, old in _RENAMED.items():
+                    name = name.replace(new, old)
+                found[name] = value
+            if isinstance(value, dict | list | tuple | Instance) and key != "optimizer":
+                pending.append((name + ".", value))
+    return found
+
+
+def _children(parent: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(parent, Instance):
+        for kind in ("_parameters", "_buffers", "_modules"):
+            if isinstance(members := parent.attributes.get(kind), dict):
+                yield from members.items()
+    elif isinstance(parent, dict):
+        yield from parent.items()
+    elif isinstance(parent, list | tuple):
+        yield from enumerate(parent)
+
+
+class Tensors:
+    """Hands each out as float32, and gives what is built from them the precision that they came in."""
+
+    def __init__(self, named: Mapping[str, np.ndarray]) -> None:
+        self._left = dict(named)
+        self.dtype = np.float16 if all(tensor.dtype == np.float16 for tensor in named.values()) else np.float32
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._left
+
+    def has(self, module: str) -> bool:
+        return f"{module}.weight" in self or f"{module}.weight_v" in self
+
+    def dimensions(self, name: str) -> int:
+        return self._left[name].ndim if name in self else 0
+
+    def count(self, pattern: str) -> int:
+        """How many numbers from 0 up make `pattern` a tensor's or a module's name."""
+        names = map(pattern.format, itertools.count())
+        count = next(index for index, name in enumerate(names) if name not in self and not self.has(name))
+        require(count, f"the tensor {pattern.format(0)} is missing")
+        limits.check_integer("the number of layers", count, 1, limits.MAX_LAYERS)
+        return count
+
+    def take(self, name: str, *shape: int | None) -> np.ndarray:
+        """A None in `shape` admits any size."""
+        require(name in self, f"the tensor {name} is missing")
+        tensor = self._left.pop(name)
+        require(tensor.dtype.kind == "f", f"{name} holds {tensor.dtype} values, not floating-point weights")
+        tensor = tensor.astype(np.float32, copy=False)
+        limits.check_tensor(name, tensor, *shape)
+        return tensor
+
+    def weight(self, module: str, *shape: int | None) -> np.ndarray:
+        """With its weight norm folded in, if it has one."""
+        if f"{module}.weight_v" not in self:
+            return self.take(f"{module}.weight", *shape)
+        direction = self.take(f"{module}.weight_v", *shape).astype(np.float64)
+        norm = np.sqrt(np.square(direction).sum(tuple(range(1, direction.ndim)), keepdims=True))
+        require(norm.all(), f"{module}.weight_v has a row of zeros, which weight norm cannot scale")
+        weight: np.ndarray = direction * (self.take(f"{module}.weight_g", *norm.shape) / norm)
+        return weight.astype(np.float32)
+
+    def matrix(self, module: str, outputs: int | None, inputs: int | None) -> np.ndarray:
+        """A 1x1 convolution's weight."""
+        return self.weight(module, outputs, inputs, 1)[:, :, 0]
+
+    def bias(self, module: str, size: int) -> np.ndarray:
+        return self.take(f"{module}.bias", size)
+
+    def optional(self, name: str, size: int) -> np.ndarray:
+        return self.take(name, size) if name in self else np.zeros(size, np.float32)
+
+    def network(self, layers: list[dict[str, np.ndarray]], **fields: Any) -> Network:
+        fields |= {name: np.stack([layer.pop(name) for layer in layers]) for name in list(layers[0])}
+        fields |= {name: self._stored(value) for name, value in fields.items() if isinstance(value, np.ndarray)}
+        return Network(**fields)
+
+    def conditioner(self, stages: list[Stage], margin: int = 0) -> Conditioner:
+        stored = (dataclasses.replace(s, weight=self._stored(s.weight), bias=self._stored(s.bias)) for s in stages)
+        return Conditioner(tuple(stored), margin)
+
+    def check_all_taken(self) -> None:
+        names = ", ".join(sorted(self._left)[:4]) + (", ..." if len(self._left) > 4 else "")
+        require(not self._left, f"its family has no place for {names}; was it trained with modified code?")
+
+    def _stored(self, tensor: np.ndarray) -> np.ndarray:
+        return np.array(tensor, self.dtype, order="C")
+
+
+def check_derived(what: str, values: int) -> None:
+    require(values <= MAX_DERIVED, f"{what} would take {values:,} values, and the limit is {MAX_DERIVED:,}")
