@@ -1,0 +1,248 @@
+"""The scheduler's thread, which runs everybody's segments in rounds, and the handle through which callers reach it."""
+
+import atexit
+import contextlib
+import itertools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from vocoder.engine.slots import Slots
+from vocoder.errors import VocoderError
+from vocoder.scheduler import pace
+from vocoder.scheduler.jobs import Call, Job, Segment
+
+_TURN = 8  # rounds for which calls keep their slots while others have none; a change of turn copies their state
+_COMPANY = 1.0  # seconds after two calls last met, during which more are expected
+_LINGER = 0.2  # of a round: how long it may be held for callers who have just been answered
+
+
+class Scheduler:
+    """Any thread may use it. Its own thread does not refer to it, and ends when it is closed or dropped."""
+
+    def __init__(self, slots: Slots) -> None:
+        self.slots = slots
+        self._rounds = _Rounds(slots)
+        self._rounds.start()
+        weakref.finalize(self, self._rounds.stop).atexit = False
+        # Last registered, first run: the thread must be out of the engine before anything else tears that down.
+        atexit.unregister(_stop_at_exit)
+        atexit.register(_stop_at_exit)
+
+    @contextlib.contextmanager
+    def serving(self, call: Call) -> Iterator[None]:
+        """However the block ends, the call's work stops and its slots are freed."""
+        try:
+            self.submit(call, ())
+            yield
+        finally:
+            self.cancel(call)
+
+    def submit(self, call: Call, segments: Sequence[Segment]) -> None:
+        """The segments enter a round together."""
+        self.check(call)
+        self._rounds.inbox.put(partial(self._rounds.admit, call, segments))
+
+    def cancel(self, call: Call) -> None:
+        """Never waits, so a finaliser may call it."""
+        if not self._rounds.stopped:
+            self._rounds.inbox.put(partial(self._rounds.dismiss, call))
+
+    def wait(self, call: Call) -> None:
+        """Until the call may have moved on."""
+        self.check(call)  # if the thread has not stopped by now, it has yet to see this call, and will wake it
+        call.wait()
+        self.check(call)
+
+    def check(self, call: Call | None = None) -> None:
+        if self._rounds.stopped:
+            if self._rounds.exiting and threading.current_thread().daemon:
+                raise SystemExit  # ends it quietly: a traceback printed during shutdown can abort the interpreter
+            raise VocoderError("this voice is closed; load it again")
+        self.slots.check_usable()
+        if call and (error := call.error):  # each caller gets an exception of its own, with its own traceback
+            known = isinstance(error, VocoderError)
+            raise VocoderError(str(error) if known else f"the engine failed: {error!r}") from error
+
+    def close(self) -> None:
+        """Waits for the round in progress. Calls that are waiting fail."""
+        self._rounds.stop()
+        if threading.current_thread() is not self._rounds:  # where a collection may run a caller's __del__
+            self._rounds.join()
+            self.slots.close()
+
+
+class _Rounds(threading.Thread):
+    """Other threads touch only `inbox`, `stop` and the two flags."""
+
+    def __init__(self, slots: Slots) -> None:
+        super().__init__(name="vocoder-scheduler", daemon=True)
+        self.inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.stopped = self.exiting = False
+        self._slots = slots
+        self._pace = pace.Pace(slots.model.hop, slots.backend.window)
+        self._streams: set[Call] = set()  # open, whether or not they have frames
+        self._queue: dict[Call, None] = {}  # calls with work; those at the front run
+        self._turn = 0
+        self._company_until = 0.0
+
+    def stop(self) -> None:
+        self.stopped = True
+        self.inbox.put(lambda: None)
+
+    def run(self) -> None:
+        try:
+            while not self.stopped:
+                try:
+                    self._read_inbox()
+                    if self._queue and not self.stopped:
+                        self._round()
+                except Exception as error:
+                    self._fail_all(error)
+        finally:
+            self.stopped = True
+            while not self.inbox.empty():
+                self.inbox.get()()
+            for call in (*self._queue, *self._streams):
+                self.dismiss(call)
+            del self._slots  # whoever keeps a finished thread need not keep the engine
+
+    def admit(self, call: Call, segments: Sequence[Segment]) -> None:
+        if call.dismissed:
+            return
+        if call.live:
+            self._streams.add(call)
+        for segment in segments:
+            job = segment.job
+            if not job.failed:
+                job.segments.append(segment)
+                call.jobs.add(job)
+                call.runnable[job] = self._queue[call] = None
+
+    def dismiss(self, call: Call) -> None:
+        call.dismissed = True
+        for job in list(call.jobs):
+            self._retire(call, job)
+        self._queue.pop(call, None)
+        self._streams.discard(call)
+        call.wake()
+
+    def _fail_all(self, error: Exception) -> None:
+        for call in list(self._queue):
+            call.error = error
+            self.dismiss(call)
+
+    def _read_inbox(self) -> None:
+        if not self._queue:
+            self.inbox.get()()
+        for _ in range(self.inbox.qsize()):
+            self.inbox.get()()
+
+    def _round(self) -> None:
+        shares, slots = self._share(), self._slots
+        steps = self._pace.steps(sum(len(jobs) for _, jobs in shares), self._seconds(shares))
+        grain = slots.model.hop if steps >= slots.model.hop else 1
+        works = []
+        for _, jobs in shares:
+            for job in jobs:
+                segment = job.segments[0]
+                done = segment.done
+                audio = segment.audio[done : done + steps - done % grain]
+                work = slots.work(job.utterance, segment.mel, segment.start + done, len(audio))
+                work.audio = audio
+                works.append(work)
+        began = time.perf_counter()
+        failures = slots.advance(works)
+        taken = time.perf_counter() - began
+        made = [work.steps for work in works]
+        self._pace.record(taken, max(made), sum(made))
+
+        counts = iter(made)
+        for call, jobs in shares:
+            wake = call.watched
+            for job, count in zip(jobs, counts, strict=False):
+                segment = job.segments[0]
+                if failures and job.utterance in failures:
+                    job.failed, segment.error = True, failures[job.utterance]
+                else:
+                    segment.done += count
+                    call.samples += count
+                if segment.done == len(segment.audio) or job.failed:
+                    self._end_segment(call, job)
+                    wake = True
+            if not call.runnable:
+                del self._queue[call]
+            if wake:
+                call.wake()
+        self._take_turns([call for call, _ in shares])
+        if not self._streams:
+            self._linger(sum(not call.runnable for call, _ in shares), taken)
+
+    def _share(self) -> list[tuple[Call, list[Job]]]:
+        """Equal shares of the slots; what a small call leaves goes to the larger ones.
+
+        A call's oldest jobs fill its share, so they keep their slots to their end, and few are ever parked.
+        """
+        free, shares = self._slots.backend.slots, []
+        calls = sorted(itertools.islice(self._queue, free), key=lambda call: len(call.runnable))
+        for index, call in enumerate(calls):
+            jobs = list(itertools.islice(call.runnable, free // (len(calls) - index)))
+            free -= len(jobs)
+            shares.append((call, jobs))
+        return shares
+
+    def _seconds(self, shares: list[tuple[Call, list[Job]]]) -> float:
+        if self._streams:
+            return 0 if any(call.live and not call.samples for call, _ in shares) else pace.STREAMING
+        if len(self._queue) > 1:
+            self._company_until = time.perf_counter() + _COMPANY
+        return pace.SHARED if time.perf_counter() < self._company_until else pace.ALONE
+
+    def _end_segment(self, call: Call, job: Job) -> None:
+        segment = job.segments.popleft()
+        if segment.last or job.failed:
+            self._retire(call, job)
+        elif not job.segments:
+            del call.runnable[job]
+        if not call.live:
+            call.ended.append(segment)
+
+    def _retire(self, call: Call, job: Job) -> None:
+        job.segments.clear()
+        call.jobs.discard(job)
+        call.runnable.pop(job, None)
+        self._slots.release(job.utterance)
+
+    def _take_turns(self, served: list[Call]) -> None:
+        self._turn += 1
+        if self._turn % _TURN == 0 and len(self._queue) > self._slots.backend.slots:
+            for call in served:
+                if call in self._queue:
+                    self._queue[call] = self._queue.pop(call)
+
+    def _linger(self, answered: int, taken: float) -> None:
+        """Threads that call in a loop are back in a moment. Started without them, rounds would stay half empty.
+
+        Missing a round costs only those threads, while waiting costs everyone, so the wait is scaled by their share.
+        """
+        if answered:
+            expected = len(self._queue) + answered
+            deadline = time.perf_counter() + _LINGER * min(taken, pace.ALONE) * answered / expected
+            with contextlib.suppress(Empty):
+                while (
+                    len(self._queue) < expected and not self._streams and (left := deadline - time.perf_counter()) > 0
+                ):
+                    self.inbox.get(timeout=left)()
+
+
+def _stop_at_exit() -> None:
+    """A daemon thread that is still inside an engine when the interpreter ends can abort the process."""
+    threads = [thread for thread in threading.enumerate() if isinstance(thread, _Rounds)]
+    for thread in threads:
+        thread.exiting = True
+        thread.stop()
+    for thread in threads:
+        thread.join()
