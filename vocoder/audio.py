@@ -1,19 +1,17 @@
 """Audio in and out: files, callers' arrays and sample rates."""
 
-import contextlib
 import numbers
 import os
 import struct
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from vocoder.errors import InputError, VocoderError, VocoderWarning, require
+from vocoder.errors import InputError, require
 from vocoder.files import PathLike, replacing
-from vocoder.mel.arrays import as_array
+from vocoder.mel.arrays import as_array, warn
 from vocoder.model.limits import MAX_SAMPLE_RATE
 
 READ_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64", ".sph")
@@ -59,8 +57,7 @@ def as_mono(audio: Any) -> np.ndarray:
     peak = max(-float(array.min(initial=0)), float(array.max(initial=0)))
     require(peak < 1e30, "the audio holds NaN or infinity")
     if dtype.kind == "f" and peak > 100:
-        message = f"the audio reaches {peak:.0f}, but full scale is 1; divide 16-bit values by 32768"
-        warnings.warn(message, VocoderWarning, stacklevel=2)
+        warn(f"the audio reaches {peak:.0f}, but full scale is 1; divide 16-bit values by 32768")
     mono = array.mean(int(np.argmin(array.shape)), dtype=np.float64) if array.ndim == 2 else array
     if dtype.kind != "f":
         mono = mono / 2.0 ** (8 * dtype.itemsize - 1) - (dtype.kind == "u")
@@ -86,47 +83,42 @@ def resample(audio: np.ndarray, from_rate: int, to_rate: int) -> np.ndarray:
 
 def write_audio(path: PathLike, audio: Any, rate: int) -> None:
     """In the format that the extension names, whole or not at all."""
-    mono = as_mono(audio)
-    with writing_audio(path, rate) as write:
-        write(mono)
-
-
-def check_format(path: PathLike) -> tuple[str, str]:
     require(isinstance(path, str | os.PathLike), f"a file is named by its path, not by a {type(path).__name__}")
-    suffix = Path(path).suffix.lower()
+    suffix, mono = Path(path).suffix.lower(), as_mono(audio)
     require(suffix in FORMATS, f"cannot tell the format of {path}; end its name with one of {', '.join(FORMATS)}")
-    return FORMATS[suffix]
+    require(suffix != ".ogg" or rate <= _MAX_VORBIS_RATE, f"Ogg Vorbis cannot hold {rate} Hz; write a .wav")
+    require(suffix != ".wav" or len(mono) <= _MAX_WAV_SAMPLES, f"{path} would pass WAV's limit of 4 GB; write a .flac")
+    require(suffix != ".flac" or len(mono), f"there is no audio for {path}, and FLAC cannot be empty; write a .wav")
+    blocks = (mono[start : start + _BLOCK] for start in range(0, len(mono), _BLOCK))
+    with replacing(path) as scratch, open(scratch, "wb") as file:
+        if suffix == ".wav":
+            file.write(wav_header(len(mono), rate))
+            file.writelines(to_pcm(block).tobytes() for block in blocks)
+        else:
+            _write_compressed(file, blocks, rate, suffix)
 
 
-@contextlib.contextmanager
-def writing_audio(path: PathLike, rate: int) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yields a function that appends mono audio. The file appears when the block ends without an error."""
+def _write_compressed(file: BinaryIO, blocks: Iterable[np.ndarray], rate: int, suffix: str) -> None:
     import soundfile
 
-    container, subtype = check_format(path)
-    require(container != "OGG" or rate <= _MAX_VORBIS_RATE, f"Ogg Vorbis cannot hold {rate} Hz; write a .wav")
-
-    def write(audio: np.ndarray) -> None:
-        fits = container != "WAV" or sound.frames + len(audio) <= _MAX_WAV_SAMPLES
-        require(fits, f"{path} would pass a WAV file's limit of 4 GB; write a .flac")
-        for start in range(0, len(audio), _BLOCK):
-            block = audio[start : start + _BLOCK]
-            sound.write(block.clip(-1, 1) if container == "OGG" else to_pcm(block))
-
+    container, subtype = FORMATS[suffix]
     try:
-        with (
-            replacing(path) as scratch,
-            open(scratch, "wb", buffering=0) as file,
-            soundfile.SoundFile(file.fileno(), "w", rate, 1, subtype, format=container, closefd=False) as sound,
-        ):
-            yield write
-    except soundfile.LibsndfileError as error:
-        raise VocoderError(f"cannot write {path}: {error.error_string}") from error
+        with soundfile.SoundFile(file.fileno(), "w", rate, 1, subtype, format=container, closefd=False) as sound:
+            for block in blocks:
+                sound.write(block.clip(-1, 1) if container == "OGG" else to_pcm(block))
+    except (soundfile.LibsndfileError, AssertionError) as error:  # soundfile asserts that a write was whole
+        raise OSError(f"libsndfile failed: {getattr(error, 'error_string', 'a short write')}") from error
+    finally:
+        # libsndfile hides the cause of a failed write, and the failure too when it closes. One more write shows both.
+        size = file.seek(0, os.SEEK_END)
+        file.write(bytes(4096))
+        file.flush()
+        file.truncate(size)
 
 
 def to_pcm(audio: np.ndarray) -> np.ndarray:
     """16 bits, clipped: +1.0 would wrap."""
-    return np.rint(audio * 32768).clip(-32768, 32767).astype(np.int16)
+    return np.rint(audio * 32768).clip(-32768, 32767).astype("<i2")
 
 
 def wav_header(samples: int, rate: int) -> bytes:

@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from vocoder.audio import as_mono, resample
 from vocoder.errors import InputError, require
+from vocoder.mel.scales import from_log
 from vocoder.model import Model
 from vocoder.model.recipe import Recipe
 
@@ -16,12 +17,18 @@ _BLOCK = 1 << 18  # samples of frames transformed at once
 
 def mel_for(model: Model, audio: Any, sample_rate: int) -> np.ndarray:
     """[bins, frames], as the model's callers pass it."""
-    recipe = recipe_of(model)
+    return make_mel(audio, sample_rate, recipe_of(model), own_stats(model))
+
+
+def own_stats(model: Model) -> np.ndarray | None:
+    """What the model's callers standardise with, if they do."""
+    if not recipe_of(model).standardised:
+        return None
     require(
-        model.stats is not None or not recipe.standardised,
+        model.stats is not None,
         "this model takes standardised mels, but its file has no statistics; convert it again with --stats",
     )
-    return make_mel(audio, sample_rate, recipe, model.stats if recipe.standardised else None)
+    return model.stats
 
 
 def recipe_of(model: Model) -> Recipe:
@@ -52,8 +59,8 @@ def analyse(audio: Any, sample_rate: int, recipe: Recipe) -> np.ndarray:
         spectrum = np.fft.rfft(frames[start : start + count] * taper)
         energy = spectrum.real**2 + spectrum.imag**2 + recipe.epsilon
         bands = (energy if recipe.power == 2 else np.sqrt(energy)) @ filters
-        mel[start : start + count] = recipe.scale * np.log(np.maximum(bands, recipe.floor)) + recipe.offset
-    return mel.clip(-np.inf if recipe.low is None else recipe.low, recipe.high, out=mel)
+        mel[start : start + count] = from_log(np.log(np.maximum(bands, 1e-300)), recipe)
+    return mel
 
 
 def window(recipe: Recipe) -> np.ndarray:

@@ -1,25 +1,162 @@
 """From a caller's array, in any layout and dtype, to what an engine takes."""
 
+import os
+import sys
+import warnings
 from typing import Any
 
 import numpy as np
 
-from vocoder.errors import require
+from vocoder.errors import InputError, VocoderWarning, require
+from vocoder.mel.recipes import RECIPES
+from vocoder.mel.scales import silence
 from vocoder.model import Model
+from vocoder.model.limits import check_choice
+
+BINS_FIRST, FRAMES_FIRST = LAYOUTS = ("bins-first", "frames-first")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_AUDIO_CURE = "`vocoder mel` or voice.mel() makes a mel from it"
+
+
+def warn(message: str) -> None:
+    """Points at the caller's own line: by default Python shows a warning once for each line."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, VocoderWarning, stacklevel=level)
+
+
+def is_tensor(values: Any) -> bool:
+    """Without importing torch: whoever holds a tensor has done that."""
+    return isinstance(values, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def as_array(values: Any, what: str) -> np.ndarray:
-    array = np.asarray(values)
-    require(array.dtype.kind in "fiu", f"{what} must be real numbers, not {array.dtype}")
+    """Real numbers on the host. An array that is there already is not copied."""
+    if isinstance(values, str | bytes | os.PathLike):
+        raise InputError(f"{what} must be an array or a tensor, not text or a path; load the file first")
+    try:
+        array = _from_tensor(values) if is_tensor(values) else np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{what} cannot be read as an array of numbers: {error!s:.200}") from error
+    if array.dtype.kind not in "fiu":
+        found = type(values).__name__ if array.dtype == object and not array.ndim else array.dtype
+        require(array.dtype.name == "bfloat16", f"{what} must be an array of real numbers, not {found}")
+        return array.astype(np.float32)  # JAX's, which NumPy knows only as an extension
     return array
+
+
+def _from_tensor(tensor: Any) -> np.ndarray:
+    # The copy to the host is queued on torch's current stream, so it follows the work that writes the tensor.
+    tensor = tensor.detach().cpu()
+    if tensor.is_floating_point() and tensor.element_size() < 4 and tensor.dtype != sys.modules["torch"].float16:
+        tensor = tensor.float()
+    return np.asarray(tensor.resolve_neg().numpy())
 
 
 def as_frames(model: Model, mel: Any, layout: str | None = None) -> np.ndarray:
     """[frames, bins], float32, C-contiguous and finite."""
-    array = as_array(mel, "the mel")
-    if model.conditioner is None:
-        array = array.reshape(len(array), -1)
-    elif layout != "frames-first" and len(array) == model.bins:
-        array = array.T
-    require(array.ndim == 2 and array.shape[1] == model.bins, f"the model takes {model.bins} bins, not {array.shape}")
-    return np.ascontiguousarray(array, np.float32)
+    frames = as_block(Orientation(model, model.bins, layout).frames_first(mel))
+    if frames.size and not (frames.min() > -np.inf and frames.max() < np.inf):
+        recipe = model.recipe
+        floor: Any = recipe and silence(recipe)
+        if recipe and recipe.standardised:
+            floor = None if model.stats is None else (floor - model.stats[0]) / model.stats[1]
+        return make_finite(frames, floor)
+    return frames
+
+
+def as_block(frames: np.ndarray) -> np.ndarray:
+    """[frames, bins], float32 and C-contiguous, from a frames-first view."""
+    if frames.dtype.itemsize > 4:
+        with np.errstate(all="ignore"):  # what float32 cannot hold becomes infinite, and is reported as that
+            frames = frames.astype(np.float32, order="C")
+    block = np.ascontiguousarray(frames, np.float32)
+    if not block.flags.aligned:
+        block = block.copy()
+    return block if block.ndim == 2 else block.reshape(len(block), block.shape[1] * block.shape[2])
+
+
+def make_finite(block: np.ndarray, floor: float | np.ndarray | None, first: int = 0) -> np.ndarray:
+    """The logarithm of zero becomes `floor`, if that is known. `first` is the number of the block's first frame."""
+    with np.errstate(invalid="ignore"):
+        bad = ~np.isfinite(block) if floor is None else ~(block < np.inf)
+    if bad.any():
+        frame, band = np.argwhere(bad)[0]
+        value = "NaN" if np.isnan(block[frame, band]) else f"{block[frame, band]:+}"
+        cure = "floor it before the logarithm" if value == "-inf" else "check the model or the script that made it"
+        raise InputError(f"frame {first + frame} of the mel holds {value} (bin {band}); {cure}")
+    assert floor is not None
+    return np.where(block == -np.inf, np.asarray(floor, np.float32), block)
+
+
+class Orientation:
+    """Tells frames from bins, for one mel or for all the pieces of a stream, which keep their first clear layout."""
+
+    def __init__(self, model: Model, bins: int, layout: str | None) -> None:
+        if layout is not None:
+            check_choice("layout", layout if isinstance(layout, str) else type(layout).__name__, LAYOUTS)
+        self._model, self._bins, self._layout = model, bins, layout
+        self._stated, self._warned = layout is not None, False
+
+    def frames_first(self, mel: Any) -> np.ndarray:
+        """A view: [frames, bins], or [frames, layers, 2H] for a model with no conditioner."""
+        array = as_array(mel, "the mel")
+        if self._model.conditioner is None:
+            return self._conditioning(array)
+        shape, bins = array.shape, self._bins
+        while array.ndim > 2 and len(array) == 1:
+            array = array[0]
+        if array.shape in ((bins,), (0,)):
+            return array.reshape(-1, bins)
+        if array.ndim != 2 or bins not in array.shape:
+            raise InputError(self._misfit(shape))
+        if self._layout is None and array.shape != (bins, bins):
+            self._layout = BINS_FIRST if len(array) == bins else FRAMES_FIRST
+        elif self._layout is None and not self._warned:
+            self._warned = True
+            warn(
+                f"a mel of shape {shape} could lie either way, and is read as {BINS_FIRST}; "
+                f"say which with layout= (--layout): {BINS_FIRST} or {FRAMES_FIRST}"
+            )
+        frames = array if self._layout == FRAMES_FIRST else array.T
+        if frames.shape[1] != bins:
+            reason = "layout says" if self._stated else "the stream's earlier pieces had the layout"
+            raise InputError(f"{reason} {self._layout}, but the shape {shape} has its {bins} bins on the other axis")
+        return frames
+
+    def _conditioning(self, array: np.ndarray) -> np.ndarray:
+        layers, gate = self._model.network.gate_bias.shape
+        if array.ndim == 4 and array.shape[:3] == (gate, 1, layers):  # nv-wavenet's cond_input
+            return array[:, 0].transpose(2, 1, 0)
+        if array.shape[:1] == (1,) and array.shape[2:] in ((layers, gate), (layers * gate,)):
+            return array[0]
+        require(
+            array.shape[1:] in ((layers, gate), (layers * gate,)),
+            f"this model has no conditioner, so it cannot take a mel: it takes cond_input, "
+            f"[samples, {layers}, {gate}], not the shape {array.shape}. For mels, convert its training checkpoint instead",
+        )
+        return array
+
+    def _misfit(self, shape: tuple[int, ...]) -> str:
+        """What an array that is no mel of ours probably is."""
+        sizes, bins = [size for size in shape if size != 1], self._bins
+        wanted = f"a mel must be [{bins}, frames] or [frames, {bins}]"
+        if len(sizes) == 3 and bins in sizes[1:]:
+            return f"the shape {shape} is a batch of {sizes[0]}; pass it to synthesize_batch, with lengths"
+        if 0 < len(sizes) < 3 and max(sizes) > 2049 and (len(sizes) == 1 or min(sizes) == 2):
+            return f"the shape {shape} looks like audio, not a mel; {_AUDIO_CURE}"
+        others = [recipe for recipe in RECIPES.values() if recipe.bins != bins and recipe.bins in sizes]
+        if len(sizes) < 3 and (linear := [size for size in sizes if size in (257, 401, 513, 601, 1025, 2049)]):
+            return f"{linear[0]} bins suggest a linear spectrogram, but {wanted}, not {shape}; apply mel filters first"
+        if len(sizes) < 3 and others:
+            names = ", ".join(recipe.name for recipe in others[:6])
+            return (
+                f"the shape {shape} has {others[0].bins} bins, not {bins}, so it is in another recipe; "
+                f"name that with recipe= (--recipe). Likely: {names}"
+            )
+        if len(sizes) == 1 and len(shape) == 1:
+            return f"{wanted}, not {shape}; if this is audio, {_AUDIO_CURE}"
+        if len(sizes) == 2 and bins not in sizes:
+            return f"{wanted}, not {shape}; one with other bins is in another recipe, so make it again with {bins}"
+        return f"{wanted}, not {shape}"

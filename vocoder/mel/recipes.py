@@ -51,6 +51,12 @@ RECIPES: dict[str, Recipe] = {
         Recipe(name="kan-bayashi", fmax=11_025, **_LOG10),
         replace(_ESPNET, name="espnet-v1", fmin=0, fmax=11_025),
         replace(_ESPNET, name="espnet-24k", sample_rate=24_000, n_fft=2048, hop=300, window_length=1200),
+        # What a script of one's own tends to make.
+        replace(_TACOTRON2, name="tacotron2-db", scale=20 / math.log(10)),
+        replace(_TACOTRON2, name="tacotron2-power-db", power=2, scale=10 / math.log(10), floor=1e-10),
+        replace(_TACOTRON2, name="tacotron2-log10", **_LOG10),
+        replace(_TACOTRON2, name="tacotron2-linear", logarithm=False),
+        replace(_TACOTRON2, name="tacotron2-power", power=2, logarithm=False, floor=1e-10),
     )
 }
 
@@ -60,9 +66,12 @@ def find_recipe(name: str | Recipe, own: Recipe | None = None) -> Recipe:
     if isinstance(name, Recipe):
         return name
     known = RECIPES if own is None else RECIPES | {own.name: own}
-    for candidate, recipe in known.items():
-        if isinstance(name, str) and _letters(candidate) == _letters(name):
-            return recipe
+    if isinstance(name, str):
+        if name in known:
+            return known[name]
+        for candidate, recipe in known.items():
+            if _letters(candidate) == _letters(name):
+                return recipe
     raise InputError(f"there is no recipe {name!r:.40}; choose from {', '.join(known)}")
 
 

@@ -27,6 +27,7 @@ class Recipe:
     emphasis: float = 0.0
     power: int = 1
     epsilon: float = 0.0  # added under the magnitude's root
+    logarithm: bool = True  # without it, neither the floor nor the logarithm is applied
     floor: float = 1e-5
     scale: float = 1.0
     offset: float = 0.0
@@ -45,6 +46,7 @@ class Recipe:
         check_choice("a recipe's padding", self.padding, ("centre", "centre-zeros", "hifigan", "lws"))
         check_choice("a recipe's filters", self.filters, ("slaney", "htk"))
         check_choice("a recipe's power", self.power, (1, 2))
+        check_choice("a recipe's logarithm", self.logarithm, (False, True))
         check_choice("a recipe's standardised", self.standardised, (False, True))
         check_number("a recipe's fmin", self.fmin, 0)
         check_number("a recipe's fmax", self.fmax, self.fmin + 1, limits.MAX_SAMPLE_RATE)

@@ -1,0 +1,79 @@
+"""Estimates one recipe's bands from another's."""
+
+import functools
+
+import numpy as np
+
+from vocoder.mel.analysis import filterbank, prefilter, window
+from vocoder.model.recipe import Recipe
+
+# The mean of the tacotron2 recipe's values over recordings of many readers, by frequency, and their deviation.
+_SPEECH_HERTZ = (40, 190, 500, 850, 3200, 5600, 10_000, 12_000)
+_SPEECH_LEVELS = (-3.7, -3.0, -3.6, -4.7, -5.5, -6.7, -7.1, -7.6)
+SPEECH_DEVIATION = 1.9
+_REFERENCE = Recipe(name="tacotron2")
+
+# A log spectrum, less that mean, varies on three scales: (width in Hz, variance) of harmonics, formants and tilt.
+_SCALES = ((45, 0.5), (300, 0.5), (2500, 1.0))
+_LOUDNESS = 1e3  # the variance of its level, so large that a change of gain passes straight through
+_MISFIT = 0.01  # the variance by which a band's logarithm is not the mean of its frequencies' logarithms
+_TONAL = 0.2  # how far speech is tones, whose bands go by a window's height, and not noise, which goes by its energy
+_PEAKINESS = 0.2  # ln of a band's root mean square over its mean magnitude
+_EMPHASISED_PEAK = 0.6  # of speech, over its peak before pre-emphasis
+
+
+@functools.lru_cache(maxsize=32)
+def band_map(source: Recipe, target: Recipe) -> tuple[np.ndarray | None, np.ndarray]:
+    """`weights` [source bins, target bins] and `offsets`, such that target logs = source logs @ weights + offsets.
+
+    It is the best linear estimate if log spectra are a Gaussian process over frequency. That interpolates where the
+    bands overlap, and leans on typical speech where the source has none. `weights` is None if the bands are the same.
+    """
+    if _bands(source) == _bands(target):
+        return None, typical_logs(target) - typical_logs(source)
+    covariance = _covariance(source, source) + _MISFIT * np.eye(source.bins)
+    weights = np.linalg.solve(covariance, _covariance(source, target)) * target.power / source.power
+    return weights, typical_logs(target) - typical_logs(source) @ weights
+
+
+@functools.lru_cache(maxsize=32)
+def typical_logs(recipe: Recipe) -> np.ndarray:
+    """[bins]: the mean over speech of each band's natural logarithm."""
+    hertz, (shares, areas) = _frequencies(recipe), _shares(recipe)
+    response = np.abs(
+        np.exp(-2j * np.pi / recipe.sample_rate * np.outer(hertz, range(len(prefilter(recipe))))) @ prefilter(recipe)
+    )
+    magnitudes = np.interp(hertz, _SPEECH_HERTZ, _SPEECH_LEVELS) + np.log(response + 1e-3)
+    magnitudes += _gain(recipe) - _gain(_REFERENCE) - np.log(_REFERENCE.n_fft / _REFERENCE.sample_rate)
+    return recipe.power * shares @ magnitudes + np.log(areas)
+
+
+def _gain(recipe: Recipe) -> float:
+    """ln of what the recipe multiplies a spectrum's magnitudes by, at all frequencies alike."""
+    taper = window(recipe)
+    noise, tones = np.sqrt(taper @ taper / recipe.sample_rate / 0.0174), taper.max()
+    gain = np.log(recipe.sample_rate) + (1 - _TONAL) * np.log(noise + 1e-9) + _TONAL * np.log(tones + 1e-9)
+    if recipe.emphasis and recipe.peak:
+        gain -= np.log(_EMPHASISED_PEAK)
+    return float(gain + _PEAKINESS * (recipe.power == 2))
+
+
+def _bands(recipe: Recipe) -> tuple[object, ...]:
+    return recipe.sample_rate, recipe.n_fft, recipe.bins, recipe.fmin, recipe.fmax, recipe.filters, recipe.power
+
+
+def _frequencies(recipe: Recipe) -> np.ndarray:
+    return np.fft.rfftfreq(recipe.n_fft, 1 / recipe.sample_rate)
+
+
+def _shares(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    """The filters scaled to sum to 1, and their sums. A filter too narrow to catch a frequency stays 0."""
+    filters = filterbank(recipe).astype(np.float64)
+    areas = np.where(filters.any(1), filters.sum(1), 1)
+    return filters / areas[:, None], areas
+
+
+def _covariance(first: Recipe, second: Recipe) -> np.ndarray:
+    distance = np.subtract.outer(_frequencies(first), _frequencies(second))
+    kernel = _LOUDNESS + sum(variance * np.exp(-0.5 * (distance / width) ** 2) for width, variance in _SCALES)
+    return _shares(first)[0] @ kernel @ _shares(second)[0].T

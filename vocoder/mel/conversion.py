@@ -1,0 +1,89 @@
+"""From one recipe's frames to another's. A frame's bits do not depend on which others are converted with it."""
+
+import math
+
+import numpy as np
+
+from vocoder.mel.analysis import first_centre
+from vocoder.mel.bands import band_map
+from vocoder.mel.scales import from_log, silence, to_log
+from vocoder.model.recipe import Recipe
+
+# Logs and weights are rounded to multiples of these, so float64 holds every sum exactly, in whatever order BLAS adds.
+_LOG_GRID, _WEIGHT_GRID, _LARGEST_LOG = 2.0**-12, 2.0**-20, 2.0**8
+_SINK, _SINK_RANGE = 2.0, 0.7
+# Frames beyond samples / hop that each kind of padding gives, on average.
+_SURPLUS = {"centre": 0.5, "centre-zeros": 0.5, "hifigan": -0.5}
+
+
+class Conversion:
+    """Exact where the recipes differ only in scale and statistics, and an estimate where they differ in more."""
+
+    def __init__(
+        self, source: Recipe, source_stats: np.ndarray | None, target: Recipe, target_stats: np.ndarray | None
+    ) -> None:
+        self._source, self._source_stats, self._target, self._target_stats = source, source_stats, target, target_stats
+        weights, self._offsets = band_map(source, target)
+        self._weights = None if weights is None else _rounded(weights, _WEIGHT_GRID)
+        # At the same frame rate, frames are kept as they are: a shift of half a hop is not heard, but its blur is.
+        self._retimed = source.hop * target.sample_rate != target.hop * source.sample_rate
+        rates = source.sample_rate / target.sample_rate
+        self._step = target.hop * rates / source.hop  # source frames a target frame
+        self._shift = (first_centre(target) * rates - first_centre(source)) / source.hop
+
+    def length(self, frames: int) -> int:
+        """The frames that `frames` of the source become."""
+        if not self._retimed or not frames:
+            return frames
+        return max(round((frames - _surplus(self._source)) / self._step + _surplus(self._target)), 1)
+
+    def settled(self, frames: int) -> int:
+        """How many of those stay as they are, however the source goes on."""
+        if not self._retimed:
+            return frames
+        count = min(max(math.ceil((frames - self._shift) / self._step), 0), self.length(frames))
+        while count and self.span(count - 1, count)[1] > frames:
+            count -= 1
+        return count
+
+    def span(self, start: int, stop: int) -> tuple[int, int]:
+        """The source frames that target frames `start` to `stop` depend on. It may reach past the source's end."""
+        if not self._retimed:
+            return start, stop
+        first, last = (math.floor(frame * self._step + self._shift) for frame in (start, stop - 1))
+        return max(first - 1, 0), max(last + 3, 1)
+
+    def convert(self, frames: np.ndarray, first: int, start: int, stop: int) -> np.ndarray:
+        """Target frames `start` to `stop`, from the source's frames from `first` on: their span, or to the end."""
+        values = frames.astype(np.float64)
+        if self._source_stats is not None:
+            values = values * self._source_stats[1] + self._source_stats[0]
+        logs = to_log(values, self._source).clip(-_LARGEST_LOG, _LARGEST_LOG)
+        if self._source.emphasis > self._target.emphasis:
+            # Undoing pre-emphasis would lift the floor into a rumble. What lies on it is in truth lower, so it sinks.
+            least = to_log(np.array(silence(self._source)), self._source)
+            logs -= self._source.power * _SINK * (1 - (logs - least) / (self._source.power * _SINK_RANGE)).clip(0, 1)
+        if self._retimed:
+            logs = _interpolate(logs, np.arange(start, stop) * self._step + self._shift, first)
+        if self._weights is not None:
+            logs = _rounded(logs, _LOG_GRID) @ self._weights
+        values = from_log(np.minimum(logs + self._offsets, 50), self._target)
+        if self._target_stats is not None:
+            values = (values - self._target_stats[0]) / self._target_stats[1]
+        return values.astype(np.float32)
+
+
+def _surplus(recipe: Recipe) -> float:
+    return _SURPLUS.get(recipe.padding, recipe.n_fft / recipe.hop - 0.5)
+
+
+def _rounded(values: np.ndarray, grid: float) -> np.ndarray:
+    return np.rint(values / grid) * grid
+
+
+def _interpolate(frames: np.ndarray, times: np.ndarray, first: int) -> np.ndarray:
+    """Catmull-Rom, which smears onsets less than a straight line does. The end frames repeat."""
+    whole = np.floor(times)
+    fraction, index = (times - whole)[:, None], whole.astype(np.intp) - first
+    a, b, c, d = (frames.take(index + offset, 0, mode="clip") for offset in (-1, 0, 1, 2))
+    return b + 0.5 * fraction * (c - a + fraction * (2 * a - 5 * b + 4 * c - d + fraction * (3 * (b - c) + d - a)))

@@ -1,0 +1,199 @@
+"""Checks callers' mels and brings them into the model's recipe, whole or in pieces, with the same bits either way."""
+
+from typing import Any
+
+import numpy as np
+
+from vocoder.errors import InputError, require
+from vocoder.mel.arrays import Orientation, as_block, make_finite, warn
+from vocoder.mel.conversion import Conversion
+from vocoder.mel.evidence import Evidence, judge, judge_unstandardised
+from vocoder.mel.recipes import find_recipe
+from vocoder.mel.scales import silence
+from vocoder.mel.stats import read_stats
+from vocoder.model import Model
+
+_BLOCK = 1 << 16  # values looked at together
+_UNDERSHOOT = 4.6  # 40 dB, as a natural log. Values further below the floor are logarithms of next to nothing.
+
+
+class _Reader:
+    """What one utterance's options mean, and what its frames have shown so far."""
+
+    def __init__(self, model: Model, layout: str | None, recipe: Any, stats: Any) -> None:
+        own = model.recipe
+        self._named = recipe is not None or stats is not None
+        self.conversion: Conversion | None = None
+        self._source, self._lacks_stats = own, False
+        source_stats = model.stats if own and own.standardised else None
+        if self._named:
+            source_stats = self._choose_source(model, recipe, stats, source_stats)
+        source = self._source
+        self.bins = source.bins if source else model.bins
+        self.orientation = Orientation(model, self.bins, layout)
+        self._floor: Any = None
+        self._lowest: Any = -np.inf
+        if source:
+            self._floor = silence(source)
+            if source.logarithm:
+                self._lowest = self._floor - _UNDERSHOOT * source.scale
+            if source_stats is None and source is own and source.standardised:
+                source_stats = read_stats("typical", source)
+            if source_stats is not None:
+                mean, deviation = source_stats.astype(np.float32)
+                self._floor, self._lowest = (self._floor - mean) / deviation, (self._lowest - mean) / deviation
+        self._zero_is_loud = source is not None and (source_stats is not None or silence(source) != 0)
+        self._floored = self._warned = False
+        self._evidence, self._zeros, self.frames = Evidence(), 0, 0
+
+    def _choose_source(self, model: Model, recipe: Any, stats: Any, own_stats: np.ndarray | None) -> np.ndarray | None:
+        """Returns the statistics that the mel is standardised with."""
+        own = model.recipe
+        if own is None:
+            takes = "its features as they are" if model.conditioner else "cond_input"
+            raise InputError(
+                f"this model has no mel recipe to convert to: it takes {takes}; leave out recipe and stats"
+            )
+        source = self._source = own if recipe is None else find_recipe(recipe, own)
+        if source is own and stats is None:
+            return own_stats
+        require(
+            own_stats is not None or not own.standardised,
+            "this model takes standardised mels, but its file has no statistics to convert with; "
+            "leave out recipe and stats, or convert the model again with --stats",
+        )
+        source_stats = None if stats is None else read_stats(stats, source)
+        self._lacks_stats = source.standardised and stats is None
+        self.conversion = Conversion(source, source_stats, own, own_stats)
+        return source_stats
+
+    def examine(self, frames: np.ndarray) -> None:
+        """Takes in the utterance's next frames, a block at a time. Refuses those that are not numbers."""
+        step = max(_BLOCK // self.bins, 1)
+        spoken = len(frames)
+        if spoken and self._zero_is_loud and frames[-1, 0] == 0:
+            spoken = _without_padding(frames, step)
+            self._zeros += len(frames) - spoken
+            if not spoken and not self._evidence.count:  # nothing but zeros is silence in another recipe
+                spoken, self._zeros = len(frames), 0
+        for start in range(0, spoken, step):
+            block = frames[start : min(start + step, spoken)]
+            if block.dtype != np.float32 or not block.flags.forc:
+                block = as_block(block)
+            least, most = float(block.min()), float(block.max())
+            if not -np.inf < least <= most < np.inf:
+                block = make_finite(as_block(block), self._floor, self.frames + start)
+                least, most = float(block.min()), float(block.max())
+                self._floored = True
+            if self._source:
+                self._floored |= least < (self._lowest if isinstance(self._lowest, float) else self._lowest.max())
+                self._evidence.add(block, least, most)
+        self.frames += len(frames)
+
+    def judge(self, may_refuse: bool) -> None:
+        """Refuses, or warns at most once."""
+        if self._warned and not may_refuse:
+            return
+        verdict = None
+        if self._source and self._evidence.count:
+            if not self._named:
+                verdict = judge(self._evidence, self._source)
+            elif self._lacks_stats:
+                verdict = judge_unstandardised(self._evidence, self._source)
+        if verdict and verdict.decisive and may_refuse:
+            raise InputError(verdict.message)
+        if self._warned:
+            return
+        self._warned = bool(self._zeros or verdict)
+        if self._zeros:
+            warn(
+                "the mel ends in frames of zeros, which are very loud in a log mel; "
+                "if they are a batch's padding, pass lengths= or cut them off"
+            )
+        if verdict:
+            warn(verdict.message)
+
+    def block(self, frames: np.ndarray) -> np.ndarray:
+        """Frames that have been examined, as finite float32."""
+        block = as_block(frames)
+        return np.where(block < self._lowest, np.float32(self._floor), block) if self._floored else block
+
+
+def _without_padding(frames: np.ndarray, step: int) -> int:
+    for stop in range(len(frames), 0, -step):
+        start = max(stop - step, 0)
+        if len(spoken := np.flatnonzero(frames[start:stop].any(1))):
+            return start + int(spoken[-1]) + 1
+    return 0
+
+
+class Mel:
+    """A whole mel that has been checked. Slices of it are converted on demand, so a long one is never copied whole."""
+
+    def __init__(
+        self, model: Model, mel: Any, *, layout: str | None = None, recipe: Any = None, stats: Any = None
+    ) -> None:
+        self._reader, self._bins = _Reader(model, layout, recipe, stats), model.bins
+        self._frames = self._reader.orientation.frames_first(mel)
+        self._reader.examine(self._frames)
+        self._reader.judge(may_refuse=True)
+
+    def __len__(self) -> int:
+        """In the model's frames."""
+        conversion = self._reader.conversion
+        return conversion.length(len(self._frames)) if conversion else len(self._frames)
+
+    def __getitem__(self, frames: slice) -> np.ndarray:
+        """[frames, bins], float32, C-contiguous and in the model's recipe. It may be a view of the caller's array."""
+        reader, (start, stop, _) = self._reader, frames.indices(len(self))
+        if reader.conversion is None:
+            return reader.block(self._frames[start:stop])
+        result, step = np.empty((max(stop - start, 0), self._bins), np.float32), max(_BLOCK // self._bins, 1)
+        for begin in range(start, stop, step):
+            end = min(begin + step, stop)
+            first, last = reader.conversion.span(begin, end)
+            first = min(first, len(self._frames) - 1)
+            source = reader.block(self._frames[first:last])
+            result[begin - start : end - start] = reader.conversion.convert(source, first, begin, end)
+        return result
+
+
+def read_mel(model: Model, mel: Any, *, layout: str | None = None, recipe: Any = None, stats: Any = None) -> np.ndarray:
+    """[frames, bins], float32, C-contiguous and in the model's recipe."""
+    return Mel(model, mel, layout=layout, recipe=recipe, stats=stats)[:]
+
+
+class MelStream:
+    """Takes a mel in pieces. Joined, what it returns equals `read_mel` of the whole."""
+
+    def __init__(self, model: Model, *, layout: str | None = None, recipe: Any = None, stats: Any = None) -> None:
+        self.may_refuse = True  # once audio has been given out, wrong values are only warned of
+        self._reader, self._bins = _Reader(model, layout, recipe, stats), model.bins
+        self._held = np.empty((0, self._reader.bins), np.float32)  # the latest source frames
+        self._made = 0
+
+    def push(self, piece: Any) -> np.ndarray:
+        """The frames that are settled now. They may be a view of `piece`."""
+        reader = self._reader
+        frames = reader.orientation.frames_first(piece)
+        reader.examine(frames)
+        reader.judge(self.may_refuse)
+        if reader.conversion is None:
+            return reader.block(frames)
+        self._held = np.concatenate([self._held, reader.block(frames)])
+        return self._convert(reader.conversion.settled(reader.frames))
+
+    def finish(self) -> np.ndarray:
+        conversion = self._reader.conversion
+        return self._convert(conversion.length(self._reader.frames) if conversion else 0)
+
+    def _convert(self, stop: int) -> np.ndarray:
+        conversion, seen, start = self._reader.conversion, self._reader.frames, self._made
+        if conversion is None or stop <= start:
+            return np.empty((0, self._bins), np.float32)
+        first, last = conversion.span(start, stop)
+        first, dropped = min(first, seen - 1), seen - len(self._held)
+        frames = conversion.convert(self._held[first - dropped : last - dropped], first, start, stop)
+        needed = min(conversion.span(stop, stop + 1)[0], seen - 1)
+        self._held, self._made = self._held[needed - dropped :].copy(), stop
+        return frames
