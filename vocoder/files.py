@@ -20,6 +20,8 @@ def shipped(folder: str) -> Path:
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a scratch path that becomes `path` if the block succeeds, and disappears if it does not."""
     target = Path(os.path.realpath(path))
+    if os.path.exists(target) and not os.path.isfile(target):  # a device or a pipe would be replaced, not written to
+        raise VocoderError(f"cannot write {path}: it exists, and is not a regular file")
     scratch = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.part")
     try:
         yield scratch
