@@ -1,11 +1,15 @@
 """Picks the engine for a device's name."""
 
 import logging
+import warnings
 
+from vocoder.cpu.kernel import why_unusable
+from vocoder.cuda.presence import gpu_present
+from vocoder.engine.backend import Backend
 from vocoder.engine.engine import Engine
 from vocoder.engine.options import check_options
 from vocoder.engine.reference import ReferenceBackend
-from vocoder.errors import VocoderError
+from vocoder.errors import VocoderError, VocoderWarning
 from vocoder.model import Model
 
 log = logging.getLogger("vocoder")
@@ -16,16 +20,36 @@ def open_engine(
 ) -> Engine:
     check_options(device, precision, max_streams)
     if device == "reference":
-        return Engine(ReferenceBackend(model, max_streams or 4))
-    if device != "cpu":
-        from vocoder.cuda import PersistentWaveNet
-        from vocoder.cuda.presence import gpu_present
+        return Engine(_reference(model, max_streams))
+    if device.startswith("cuda"):
+        return _gpu_engine(model, device, precision, max_streams)
+    if device == "auto" and gpu_present():
+        try:
+            return _gpu_engine(model, "cuda", precision, max_streams)
+        except VocoderError as error:
+            log.warning("Running on the CPU, because the GPU cannot be used: %s", error)
+    return Engine(_cpu_backend(model, precision, max_streams))
 
-        if device != "auto":
-            return PersistentWaveNet(model, device=device, precision=precision, max_streams=max_streams)
-        if gpu_present():
-            try:
-                return PersistentWaveNet(model, precision=precision, max_streams=max_streams)
-            except VocoderError as error:
-                log.warning("Running on the CPU, because the GPU cannot be used: %s", error)
-    return Engine(ReferenceBackend(model, max_streams or 4))
+
+def _gpu_engine(model: Model, device: str, precision: str, max_streams: int | None) -> Engine:
+    from vocoder.cuda import PersistentWaveNet
+
+    return PersistentWaveNet(model, device=device, precision=precision, max_streams=max_streams)
+
+
+def _cpu_backend(model: Model, precision: str, max_streams: int | None) -> Backend:
+    if reason := why_unusable():
+        warnings.warn(
+            f"the CPU kernel {reason}, so the far slower NumPy reference runs; install a C compiler (GCC or Clang) and "
+            "Python's headers, then install vocoder again (in a checkout: pip install -e .)",
+            VocoderWarning,
+            stacklevel=4,  # the caller of Vocoder.load
+        )
+        return _reference(model, max_streams)
+    from vocoder.cpu.backend import CpuBackend
+
+    return CpuBackend(model, precision, max_streams)
+
+
+def _reference(model: Model, max_streams: int | None) -> Backend:
+    return ReferenceBackend(model, max_streams or 4)

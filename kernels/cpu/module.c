@@ -1,0 +1,106 @@
+// The Python module: picks an instruction set, and deals works out to threads with the GIL released.
+#define Py_LIMITED_API 0x030A0000
+#include <Python.h>
+#include <pthread.h>
+
+#include "kernel.h"
+
+enum { MAX_THREADS = 256, STACK_BYTES = 1 << 19 };
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+static const Routines *best_routines(void) {
+  unsigned eax, ebx, ecx, edx;
+  const int f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;  // which older compilers cannot name
+  return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &avx2_routines : &portable_routines;
+}
+#else
+static const Routines *best_routines(void) { return &portable_routines; }
+#endif
+
+static const Routines *best;
+
+// One thread's works: every `threads`-th from `first` on.
+typedef struct {
+  const Routines *routines;
+  const Network *network;
+  Work *works;
+  Int count, first, threads;
+  float *scratch;
+  pthread_t thread;
+  int started;
+} Share;
+
+static void *do_share(void *argument) {
+  const Share *share = argument;
+  Int next = share->first, left = (share->count - next + share->threads - 1) / share->threads;
+  for (Int groups = (left + GROUP - 1) / GROUP; groups; groups--) {
+    Work *works[GROUP];
+    const Int count = left / groups;
+    for (Int s = 0; s < count; s++, next += share->threads) works[s] = &share->works[next];
+    share->routines->advance(share->network, works, count, share->scratch);
+    left -= count;
+  }
+  return NULL;
+}
+
+// Threads last for one call: starting them costs a thousandth of it, and leaves none to idle, close or lose in a fork.
+static void do_shares(Share *shares, Int threads) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  for (Int i = 1; i < threads; i++) shares[i].started = !pthread_create(&shares[i].thread, &attributes, do_share, &shares[i]);
+  pthread_attr_destroy(&attributes);
+  for (Int i = 0; i < threads; i++) {
+    if (shares[i].started) pthread_join(shares[i].thread, NULL);
+    else do_share(&shares[i]);
+  }
+}
+
+static PyObject *run(PyObject *module, PyObject *arguments) {
+  unsigned long long network, works, scratch;
+  long long count, threads, stride;
+  int portable;
+  if (!PyArg_ParseTuple(arguments, "KKLKLLp", &network, &works, &count, &scratch, &stride, &threads, &portable)) return NULL;
+  threads = least(least(threads, count), MAX_THREADS);
+  Share shares[MAX_THREADS];
+  for (Int i = 0; i < threads; i++) {
+    shares[i] = (Share){.routines = portable ? &portable_routines : best, .network = (const Network *)(uintptr_t)network,
+                        .works = (Work *)(uintptr_t)works, .count = count, .first = i, .threads = threads,
+                        .scratch = (float *)(uintptr_t)scratch + i * stride};
+  }
+  Py_BEGIN_ALLOW_THREADS
+  do_shares(shares, threads);
+  Py_END_ALLOW_THREADS
+  return Py_BuildValue("");
+}
+
+static PyObject *scratch_floats(PyObject *module, PyObject *arguments) {
+  unsigned long long network;
+  long long streams;
+  if (!PyArg_ParseTuple(arguments, "KL", &network, &streams)) return NULL;
+  return PyLong_FromLongLong(best->scratch_floats((const Network *)(uintptr_t)network, least(streams, GROUP)));
+}
+
+static PyMethodDef methods[] = {
+    {"run", run, METH_VARARGS, "Does the works, which are longest first."},
+    {"scratch_floats", scratch_floats, METH_VARARGS, "What one thread needs for so many streams."},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "vocoder.cpu._kernel", .m_size = -1, .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__kernel(void) {
+  best = best_routines();
+  PyObject *module = PyModule_Create(&definition);
+  if (!module) return NULL;
+  const long structure_bytes = sizeof(Stage) + sizeof(Layer) + sizeof(Network) + sizeof(Work);
+  if (PyModule_AddIntConstant(module, "AVX2", best != &portable_routines) < 0 ||
+      PyModule_AddIntConstant(module, "MAX_THREADS", MAX_THREADS) < 0 ||
+      PyModule_AddIntConstant(module, "STRUCTURE_BYTES", structure_bytes) < 0) {
+    Py_DecRef(module);
+    return NULL;
+  }
+  return module;
+}

@@ -1,0 +1,195 @@
+// Advances a group of streams in step, so that each weight that comes from the cache serves them all.
+//
+// A step must read the newest tap, the residual, the skip and the head. The conditioning and the past taps do not
+// depend on the newest sample, so they are summed into the gates ahead of time, for a block of steps at once.
+#pragma once
+
+#include "conditioner.h"
+#include "sampling.h"
+
+// The streams that still have steps to take come first. Each array has a vector for each stream.
+typedef struct {
+  const Network *network;
+  Work *const *works;
+  Int count, done;     // streams still running, and the steps that each has taken
+  float *gates;        // [count][steps of the block][L][padded(2H)]
+  float *probabilities;
+  float *x[GROUP], *h[GROUP], *skip[GROUP], *hidden[GROUP], *outputs[GROUP];
+  float *conditioner[GROUP];
+  Rows conditioning[GROUP];  // the input of the conditioner's last stage
+  Int steps;                 // of the block
+} Group;
+
+typedef const float *const *Inputs;
+
+INLINE float *take(float *scratch, Int *used, Int floats) {
+  *used += padded(floats);
+  return scratch ? scratch + *used - padded(floats) : NULL;
+}
+
+// Returns the floats needed. With no scratch, it only counts them.
+static Int lay_out(Group *group, float *scratch) {
+  const Network *network = group->network;
+  Int used = 0;
+  group->gates = take(scratch, &used, BLOCK * network->L * padded(2 * network->H));
+  group->probabilities = take(scratch, &used, network->O);
+  for (Int s = 0; s < group->count; s++) {
+    group->x[s] = take(scratch, &used, network->R);
+    group->h[s] = take(scratch, &used, network->H);
+    group->skip[s] = take(scratch, &used, network->S);
+    group->hidden[s] = take(scratch, &used, network->M);
+    group->outputs[s] = take(scratch, &used, network->O);
+  }
+  for (Int s = 0; s < group->count; s++) group->conditioner[s] = take(scratch, &used, conditioner_floats(network));
+  return used;
+}
+
+INLINE float *gate_of(const Group *group, Int stream, Int step, Int layer) {
+  return group->gates + ((stream * group->steps + step) * group->network->L + layer) * padded(2 * group->network->H);
+}
+
+// Where a layer keeps its input of the work's step `step`, which may be negative.
+INLINE float *history_of(const Network *network, const Layer *layer, const Work *work, Int step) {
+  const Int rows = (network->K - 1) * layer->dilation;
+  return work->state + layer->history + (work->position + step + rows) % rows * network->R;
+}
+
+// The activations that a dump shows are kept only on a work's last step.
+INLINE void keep(const Group *group, float *const *vectors, Int offset, Int count) {
+  for (Int s = group->count - 1; s >= 0 && group->works[s]->steps == group->done + 1; s--) {
+    memcpy(group->works[s]->state + offset, vectors[s], count * sizeof(float));
+  }
+}
+
+INLINE void clear(const Group *group, float *const *vectors, Int count) {
+  for (Int s = 0; s < group->count; s++) memset(vectors[s], 0, padded(count) * sizeof(float));
+}
+
+INLINE void rectify(const Group *group, float *const *vectors, Int count) {
+  for (Int s = 0; s < group->count; s++) {
+    for (Int i = 0; i < count; i += LANES) store(vectors[s] + i, at_least(load(vectors[s] + i), 0));
+  }
+}
+
+static void embed(const Network *network, const float *recent, float *restrict x) {
+  const Int R = network->R, A = network->A;
+  memcpy(x, network->embedding_bias, R * sizeof(float));
+  memset(x + R, 0, (padded(R) - R) * sizeof(float));
+  for (Int tap = 0; tap < network->E; tap++) {
+    const float sample = recent[tap];
+    if (A ? !(sample >= 0 && sample < A) : isnan(sample)) continue;
+    const float *row = network->embedding + (A ? tap * A + (Int)sample : 0) * R, factor = A ? 1 : sample;
+    for (Int i = 0; i < R; i++) x[i] += factor * row[i];
+  }
+  for (Int i = 0; i < R && network->embedding_tanh; i += LANES) store(x + i, hyperbolic_tangent(load(x + i)));
+}
+
+// From `step` of the block on, for as many steps as the history already holds the inputs of.
+static void add_past_taps(const Group *group, Int index, Int step) {
+  const Network *network = group->network;
+  const Layer *layer = &network->layers[index];
+  const Int steps = least(layer->dilation, group->steps - step);
+  for (Int tap = 0; tap < network->K - 1; tap++) {
+    const float *inputs[BLOCK];
+    float *gates[BLOCK];
+    const Int first = group->done - (network->K - 1 - tap) * layer->dilation;
+    for (Int s = 0; s < group->count; s++) {
+      for (Int t = 0; t < steps; t++) {
+        inputs[s * steps + t] = history_of(network, layer, group->works[s], first + t);
+        gates[s * steps + t] = gate_of(group, s, step + t, index);
+      }
+    }
+    Matrix matrix = nth_matrix(layer->past, tap);
+    add_product(&matrix, inputs, gates, group->count * steps);
+  }
+}
+
+static void run_layer(const Group *group, Int index, Int step) {
+  const Network *network = group->network;
+  const Layer *layer = &network->layers[index];
+  const Int R = network->R, H = network->H, count = group->count;
+  if (step % layer->dilation == 0) add_past_taps(group, index, step);
+
+  float *gates[GROUP];
+  for (Int s = 0; s < count; s++) {
+    gates[s] = gate_of(group, s, step, index);
+    if (network->K > 1) memcpy(history_of(network, layer, group->works[s], group->done), group->x[s], R * sizeof(float));
+  }
+  add_product(&layer->newest, (Inputs)group->x, gates, count);
+  for (Int s = 0; s < count; s++) {
+    // The last vector may read past the gate, into scratch; no product reads the lanes that come of that.
+    for (Int i = 0; i < H; i += LANES) store(group->h[s] + i, gate(load(gates[s] + i), load(gates[s] + H + i)));
+  }
+  keep(group, group->x, layer->input, R);
+  keep(group, group->h, layer->gated, H);
+
+  if (index < network->L - 1) add_product(&layer->residual, (Inputs)group->h, group->x, count);
+  for (Int s = 0; s < count && network->residual_scale != 1; s++) {
+    for (Int i = 0; i < R; i += LANES) store(group->x[s] + i, load(group->x[s] + i) * (float)network->residual_scale);
+  }
+  add_product(&layer->skip, (Inputs)group->h, group->skip, count);
+}
+
+static void run_head(const Group *group) {
+  const Network *network = group->network;
+  keep(group, group->skip, network->skip, network->S);
+  rectify(group, group->skip, network->S);
+  clear(group, group->hidden, network->M);
+  add_product(&network->hidden, (Inputs)group->skip, group->hidden, group->count);
+  rectify(group, group->hidden, network->M);
+  clear(group, group->outputs, network->O);
+  add_product(&network->output, (Inputs)group->hidden, group->outputs, group->count);
+  keep(group, group->outputs, network->outputs, network->O);
+}
+
+static float next_sample(const Network *network, Work *work, Int step, const float *outputs, float *scratch) {
+  if (!all_finite(outputs, network->O)) {
+    work->failed = 1;
+    return 0;
+  }
+  if (work->forced) return network->A ? (float)((const int32_t *)work->forced)[step] : ((const float *)work->forced)[step];
+  float uniforms[4];
+  if (work->uniforms) memcpy(uniforms, work->uniforms + step * network->sampler.draws, network->sampler.draws * sizeof(float));
+  else philox_uniforms(work->seed, (uint64_t)(work->position - network->priming + step), uniforms);
+  return draw(&network->sampler, outputs, network->O, work->temperature, uniforms, scratch);
+}
+
+static void emit(const Network *network, Work *work, Int step, const float *outputs, float *scratch) {
+  const float sample = next_sample(network, work, step, outputs, scratch);
+  float *recent = work->state + network->recent;
+  memmove(recent, recent + 1, (network->E - 1) * sizeof(float));
+  recent[network->E - 1] = sample;
+  if (work->samples && network->A) ((int32_t *)work->samples)[step] = (int32_t)sample;
+  if (work->samples && !network->A) ((float *)work->samples)[step] = sample;
+  if (work->outputs) memcpy(work->outputs + step * network->O, outputs, network->O * sizeof(float));
+}
+
+static void run_block(Group *group) {
+  const Network *network = group->network;
+  Work *const *works = group->works;
+  for (Int s = 0; s < group->count; s++) {
+    condition_block(network, works[s], &group->conditioning[s], group->done, group->steps, gate_of(group, s, 0, 0));
+  }
+  for (Int step = 0; step < group->steps; step++, group->done++) {
+    for (Int s = 0; s < group->count; s++) embed(network, works[s]->state + network->recent, group->x[s]);
+    clear(group, group->skip, network->S);
+    for (Int layer = 0; layer < network->L; layer++) run_layer(group, layer, step);
+    run_head(group);
+    for (Int s = 0; s < group->count; s++) emit(network, works[s], group->done, group->outputs[s], group->probabilities);
+  }
+}
+
+static void advance(const Network *network, Work *const *works, Int count, float *scratch) {
+  Group group = {.network = network, .works = works, .count = count};
+  lay_out(&group, scratch);
+  for (Int s = 0; s < count; s++) group.conditioning[s] = condition_work(network, works[s], group.conditioner[s]);
+  while (group.count) {
+    group.steps = least(BLOCK / group.count, works[group.count - 1]->steps - group.done);
+    run_block(&group);
+    while (group.count && works[group.count - 1]->steps == group.done) group.count--;
+  }
+}
+
+static Int scratch_floats(const Network *network, Int streams) {
+  return lay_out(&(Group){.network = network, .count = streams}, NULL);
+}

@@ -1,0 +1,6 @@
+AVX2: int
+MAX_THREADS: int
+STRUCTURE_BYTES: int
+
+def run(network: int, works: int, count: int, scratch: int, stride: int, threads: int, portable: bool, /) -> None: ...
+def scratch_floats(network: int, streams: int, /) -> int: ...
