@@ -1,0 +1,218 @@
+"""Shows what an engine holds, and finds where that first departs from the model file or from the reference."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from vocoder.engine import sampling
+from vocoder.engine.backend import Buffer, Utterance
+from vocoder.engine.checks import TOLERANCES, relative_error, wrong_draws
+from vocoder.engine.engine import predict
+from vocoder.engine.reference import ReferenceBackend
+from vocoder.engine.slots import Slots
+from vocoder.errors import VocoderError
+from vocoder.files import PathLike, replacing
+from vocoder.model import Model
+
+Buffers = dict[str, Buffer]
+
+ONE_STEP_SLACK = 4  # the tolerances are for a whole run, whose worst single vector is further out
+SMALLEST_RMS = 0.1  # a vector that happens to be near zero has the rounding of an ordinary one
+
+
+@dataclass(frozen=True)
+class Difference:
+    tensor: str
+    detail: str
+    step: int | None = None  # the sample's number, from 0; None for a weight
+
+    def __str__(self) -> str:
+        if self.step is None:
+            return f"{self.tensor} {self.detail}"
+        return f"step {self.step}, {_place(self.tensor)}: {self.tensor} {self.detail}"
+
+
+@dataclass(frozen=True)
+class Trace:
+    """An utterance's first steps, and what the engine held after them."""
+
+    samples: np.ndarray
+    outputs: np.ndarray
+    buffers: Buffers
+    failure: VocoderError | None  # ended the run early, and left its last window's samples and outputs unset
+
+
+def run_and_dump(slots: Slots, utterance: Utterance, mel: np.ndarray, steps: int) -> Trace:
+    """Runs a fresh copy of `utterance` on `mel`, [frames, bins]. An overflow is returned, not raised."""
+    network, window, utterance = slots.model.network, slots.backend.window, replace(utterance)
+    samples: np.ndarray = np.zeros(steps, network.sample_dtype)
+    outputs = np.zeros((steps, network.shape.O), np.float32)
+    done, failure = 0, None
+    try:
+        while done < steps and failure is None:
+            now = slice(done, done := min(done + window, steps))
+            work = slots.work(utterance, mel, now.start, done - now.start, samples=samples[now], outputs=outputs[now])
+            failure = slots.advance([work]).get(utterance)
+        return Trace(samples[:done], outputs[:done], slots.buffers(max(utterance.slot, 0)), failure)
+    finally:
+        slots.release(utterance)
+
+
+def table(buffers: Buffers) -> str:
+    """The statistics are of the finite values. The dtype is the one that the engine stores."""
+    rows = [("name", "address", "shape", "dtype", "min", "max", "mean", "non-finite")]
+    for name, (values, address, stored_as) in buffers.items():
+        finite = values[np.isfinite(values)]
+        figures = (finite.min(), finite.max(), finite.mean(dtype=np.float64)) if finite.size else (None,) * 3
+        least, most, mean = ("-" if figure is None else f"{figure:.4g}" for figure in figures)
+        shape = str(list(values.shape)).replace(" ", "")
+        rows.append((name, f"{address:#x}", shape, stored_as, least, most, mean, str(values.size - finite.size)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
+
+
+def write_dump(buffers: Buffers, path: PathLike) -> None:
+    with replacing(path) as scratch, open(scratch, "wb") as file:
+        np.savez(file, **{name: buffer.values for name, buffer in buffers.items()})  # type: ignore[arg-type]
+
+
+def changed_weights(model: Model, buffers: Buffers) -> Iterator[Difference]:
+    """The tensors that are not the file's, in the order in which a mel meets them, and then the derived ones."""
+    for name, wanted in model.tensors().items():
+        if name not in buffers:
+            if not name.startswith(("stats", "decoder.")):  # an engine may leave those to the host
+                yield Difference(name, "is missing from the dump")
+        else:
+            yield from _compare_weights(name, buffers[name], wanted, _is_stored)
+    yield from _changed_folds(model, buffers)
+
+
+def first_wrong_step(slots: Slots, utterance: Utterance, mel: np.ndarray, trace: Trace) -> Difference | None:
+    """Holds `trace` to the reference, forced with its samples. To find the step, it runs the engine again in parts."""
+    if not len(trace.samples):
+        return None
+    tolerance = TOLERANCES[slots.backend.precision]
+    judge = _Judge(slots.model, utterance, mel, ONE_STEP_SLACK * tolerance)
+    found = judge.first_difference(trace)
+    if found is None and relative_error(trace.outputs, judge.outputs) >= tolerance:  # a little wrong throughout
+        judge = _Judge(slots.model, utterance, mel, tolerance)
+        found = judge.first_difference(trace)
+    if found is None:
+        return None
+    # Outputs are known for every step, but the layers only for the last. So close in on a run whose last step is the
+    # first wrong one, from the short end: a fault may come and go.
+    good, bad = 0, (found.step or 0) + 1
+    while bad - good > 1:
+        length = min(2 * good + 1, (good + bad) // 2)
+        if (earlier := judge.first_difference(run_and_dump(slots, utterance, mel, length))) is None:
+            good = length
+        else:
+            found, bad = earlier, (earlier.step or 0) + 1
+    return judge.first_difference(run_and_dump(slots, utterance, mel, bad)) or found
+
+
+class _Judge:
+    outputs: np.ndarray  # the reference's, for the last trace
+
+    def __init__(self, model: Model, utterance: Utterance, mel: np.ndarray, limit: float) -> None:
+        self._model, self._utterance, self._mel, self._limit = model, utterance, mel, limit
+        self._reference = Slots(ReferenceBackend(model, 1))
+        layers = range(model.network.shape.L)
+        per_layer = (f"layers.{layer}.{part}" for layer in layers for part in ("input", "history", "gated"))
+        self._order = ("conditioning", *per_layer, "skip", "outputs")
+
+    def first_difference(self, trace: Trace) -> Difference | None:
+        last = len(trace.samples) - 1
+        if trace.failure is not None:
+            broken = (name for name in self._order if not np.isfinite(trace.buffers[name].values).all())
+            return Difference(next(broken, "outputs"), "holds NaN or infinity", last)
+        self.outputs = wanted = predict(self._reference, replace(self._utterance), self._mel, trace.samples)
+        found = [*self._in_state(trace, last), *self._in_outputs(trace, wanted), *self._in_samples(trace, wanted)]
+        return min(found, key=lambda difference: difference.step or 0, default=None)
+
+    def _in_state(self, trace: Trace, last: int) -> Iterator[Difference]:
+        reference = self._reference.buffers(0)
+        for name in self._order:
+            found, wanted = trace.buffers[name].values, reference[name].values
+            if found.shape != wanted.shape:
+                yield Difference(name, f"has the shape {found.shape}, but the reference's has {wanted.shape}", last)
+            elif (error := _errors(found, wanted).max(initial=0)) > self._limit:
+                yield self._too_far(name, error, last)
+        if (held := trace.buffers["sample"].values.item()) != trace.samples[-1]:
+            yield Difference("sample", f"is {held:g}, but the engine gave out {trace.samples[-1]:g}", last)
+
+    def _in_outputs(self, trace: Trace, wanted: np.ndarray) -> Iterator[Difference]:
+        errors = _errors(trace.outputs, wanted)
+        for step in np.flatnonzero(errors > self._limit)[:1].tolist():
+            yield self._too_far("outputs", errors[step], step)
+
+    def _in_samples(self, trace: Trace, wanted: np.ndarray) -> Iterator[Difference]:
+        draws = sampling.uniforms(self._utterance.seed, 0, len(wanted))
+        sampler, temperature = self._model.network.sampler, self._utterance.temperature
+        for step in wrong_draws(sampler, wanted, draws, temperature, trace.samples, self._limit)[:1].tolist():
+            yield Difference("sample", "is not the one that its random number selects", step)
+
+    def _too_far(self, name: str, error: float, step: int) -> Difference:
+        return Difference(name, f"is {error:.2g} from the reference's, over {self._limit:g}", step)
+
+
+def _errors(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The relative error of each vector along the last axis; infinite for NaN."""
+    wanted = wanted.astype(np.float64)
+    size = np.maximum(np.linalg.norm(wanted, axis=-1), SMALLEST_RMS * wanted.shape[-1] ** 0.5)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.nan_to_num(np.linalg.norm(found - wanted, axis=-1) / size, nan=np.inf, posinf=np.inf))
+
+
+def _place(tensor: str) -> str:
+    if not tensor.startswith("layers."):
+        return {"conditioning": "the conditioner", "skip": "the skip sum", "outputs": "the head"}.get(
+            tensor, "sampling"
+        )
+    _, layer, part = tensor.split(".")
+    if part != "input":
+        return f"layer {layer}"
+    return f"layer {int(layer) - 1}'s residual" if int(layer) else "the embedding"
+
+
+def _compare_weights(
+    name: str, buffer: Buffer, wanted: np.ndarray, matches: Callable[[Buffer, np.ndarray], np.ndarray]
+) -> Iterator[Difference]:
+    found = buffer.values
+    if found.shape != wanted.shape:
+        yield Difference(name, f"has the shape {found.shape}, but the file gives {wanted.shape}")
+    elif (wrong := ~matches(buffer, wanted)).any():
+        first = tuple(np.argwhere(wrong)[0].tolist())
+        detail = f"at {list(first)} it holds {found[first]:.8g}, and the file gives {wanted[first]:.8g}"
+        yield Difference(name, f"differs from the file in {wrong.sum()} of {wrong.size} values: {detail}")
+
+
+def _is_stored(buffer: Buffer, wanted: np.ndarray) -> np.ndarray:
+    """Exactly: a change of one bit in one weight fails."""
+    with np.errstate(over="ignore"):
+        return np.asarray(buffer.values == wanted.astype(buffer.stored_as))
+
+
+def _changed_folds(model: Model, buffers: Buffers) -> Iterator[Difference]:
+    """A GPU kernel multiplies each layer's newest tap into the residual of the layer before."""
+    tensors = model.tensors()
+    for layer in range(1, model.network.shape.L):
+        for fold, source in (("folded", "residual"), ("folded_bias", "residual_bias")):
+            if (name := f"derived.layers.{layer}.{fold}") in buffers:
+                newest = tensors[f"layers.{layer}.taps"][-1].astype(np.float64)
+                residual = tensors[f"layers.{layer - 1}.{source}"].astype(np.float64)
+                matches = partial(_is_product, newest, residual)
+                yield from _compare_weights(name, buffers[name], newest @ residual, matches)
+
+
+def _is_product(left: np.ndarray, right: np.ndarray, buffer: Buffer, product: np.ndarray) -> np.ndarray:
+    """Within the rounding of the result, of a float32 sum, and of the factors if they were first made float16."""
+    stored = np.finfo(buffer.stored_as)
+    with np.errstate(all="ignore"):
+        left_moves, right_moves = (np.abs(factor.astype(np.float16) - factor) for factor in (left, right))
+        slack = left_moves @ (np.abs(right) + right_moves) + np.abs(left) @ right_moves
+    slack += len(right) * np.finfo(np.float32).eps * (np.abs(left) @ np.abs(right))
+    slack += (np.abs(product) + slack) * float(stored.eps) / 2 + float(stored.smallest_subnormal)
+    return np.asarray(np.abs(buffer.values - product) <= slack)
