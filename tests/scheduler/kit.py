@@ -1,0 +1,130 @@
+"""Small models, and backends that tests can watch, hold up and break."""
+
+import dataclasses
+import threading
+from concurrent.futures import Future
+
+import numpy as np
+
+from vocoder import Vocoder
+from vocoder.engine.engine import Engine
+from vocoder.engine.reference import ReferenceBackend
+from vocoder.model.shapes import random_mel, random_model
+
+PATIENCE = 60  # seconds, after which a wait counts as a hang
+
+
+def tiny_model(**changes):
+    """A hop of 4, with context on both sides."""
+    return random_model(**{"L": 3, "R": 8, "H": 8, "S": 8, "M": 8, "O": 16, "C": 6, "unfolds": (2, 2)} | changes)
+
+
+def with_margin(model, frames):
+    return dataclasses.replace(model, conditioner=dataclasses.replace(model.conditioner, margin=frames))
+
+
+def mel_of(model, frames, seed=0):
+    """[frames, bins], and never square."""
+    assert frames != model.bins
+    return random_mel(model, frames, seed)
+
+
+def pieces_of(mel, size):
+    return [mel[start : start + size] for start in range(0, len(mel), size)]
+
+
+def joined(chunks):
+    return np.concatenate([np.empty(0, np.float32), *chunks])
+
+
+def in_thread(function, *arguments, **options):
+    """A daemon, so that a hang fails its test and no more."""
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*arguments, **options))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+class Watched(ReferenceBackend):
+    """Records each round as {seed: slot}. After `hold()`, rounds wait inside the engine until `release()`."""
+
+    def __init__(self, model, slots, window=16):
+        super().__init__(model, slots)
+        self.window, self.rounds, self.steps, self.parked = window, [], 0, 0
+        self.failure, self.poisoned, self.closed = None, {}, False
+        self.entered, self._open = threading.Event(), threading.Event()
+        self._open.set()
+
+    def hold(self):
+        self._open.clear()
+        self.entered.clear()
+
+    def release(self):
+        self._open.set()
+
+    def run(self, works):
+        self.entered.set()
+        assert self._open.wait(PATIENCE)
+        assert not self.closed
+        if self.failure:
+            raise self.failure
+        self.rounds.append({work.utterance.seed: work.utterance.slot for work in works})
+        self.steps += sum(work.steps for work in works)
+        super().run(works)
+        return [work for work in works if work.utterance.position >= self.poisoned.get(work.utterance.seed, np.inf)]
+
+    def save(self, slot):
+        self.parked += 1
+        return super().save(slot)
+
+    def close(self):
+        self.closed = True
+
+
+class Instant(ReferenceBackend):
+    """Makes silence in no time, for tests of the host's side alone."""
+
+    def __init__(self, model, slots):
+        super().__init__(model, slots)
+        self.window, self.steps = 4096, 0
+
+    def reset(self, slots):
+        pass
+
+    def run(self, works):
+        for work in works:
+            work.audio[:] = 0
+            self.steps += work.steps
+        return []
+
+
+def voice_on(backend):
+    return Vocoder(Engine(backend), {})
+
+
+def until(condition):
+    pause = threading.Event()
+    for _ in range(PATIENCE * 500):
+        if condition():
+            return
+        pause.wait(0.002)
+    raise AssertionError("it never happened")
+
+
+def count_submissions(voice):
+    """Returns a set that gains each call once it has handed frames to the scheduler."""
+    calls, submit = set(), voice._scheduler.submit
+
+    def counting(call, segments):
+        submit(call, segments)
+        if segments:
+            calls.add(call)
+
+    voice._scheduler.submit = counting
+    return calls

@@ -1,0 +1,94 @@
+import dataclasses
+import gc
+import os
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.scheduler.kit import Instant, tiny_model, voice_on
+from vocoder import Vocoder
+from vocoder.mel.recipes import RECIPES
+
+MINUTE = 5168  # frames
+
+
+def speech_like(frames):
+    """Bins first and in float64, so that intake has to both transpose and convert it."""
+    return np.random.default_rng(0).normal(-6, 2, (80, frames)).clip(-11.5, 1)
+
+
+def samples_in(chunks):
+    return sum(len(chunk) for chunk in chunks)
+
+
+def pieces(mel, size):
+    return (mel[:, start : start + size] for start in range(0, mel.shape[1], size))
+
+
+# Each returns the samples that it keeps.
+WAYS = {
+    "one-shot": lambda voice, mel: len(voice.synthesize(mel)),
+    "converted": lambda voice, mel: len(voice.synthesize(mel, recipe="kan-bayashi")),
+    "batch": lambda voice, mel: samples_in(voice.synthesize_batch(pieces(mel, 304))),
+    "stream of one mel": lambda voice, mel: 0 * samples_in(voice.stream(mel)),
+    "stream of one piece": lambda voice, mel: 0 * samples_in(voice.stream([mel])),
+    "stream of pieces": lambda voice, mel: 0 * samples_in(voice.stream(pieces(mel, 50))),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_ten_minutes_take_the_host_memory_of_one(way):
+    model = dataclasses.replace(tiny_model(C=80, unfolds=(4, 64)), recipe=RECIPES["tacotron2"])
+    backend = Instant(model, 4)
+
+    def extra_bytes(mel):
+        tracemalloc.start()
+        try:
+            kept = WAYS[way](voice, mel)
+            return tracemalloc.get_traced_memory()[1] - 4 * kept
+        finally:
+            tracemalloc.stop()
+
+    with voice_on(backend) as voice:
+        WAYS[way](voice, speech_like(100))
+        short = extra_bytes(speech_like(MINUTE))
+        backend.steps = 0
+        long = extra_bytes(speech_like(10 * MINUTE))
+    assert backend.steps >= 10 * MINUTE * 256
+    assert long < short + 2_000_000  # one copy of the long mel would be 16 MB
+
+
+def resident_bytes():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def free_on_gpu():
+    torch = pytest.importorskip("torch")
+    return torch.cuda.mem_get_info()[0]
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads the resident size from Linux's /proc")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_500_calls_of_mixed_length_leave_memory_flat(device):
+    model, rng = tiny_model(C=80, unfolds=(4, 16)), np.random.default_rng(0)
+    mel = rng.standard_normal((80, 70), np.float32)
+
+    def call(count):
+        for index, frames in enumerate(rng.integers(1, 70, count)):
+            if index % 5:
+                voice.synthesize(mel[:, :frames])
+            else:
+                next(voice.stream(mel[:, :frames]))
+        voice.synthesize(mel)
+
+    with Vocoder.load(model, device=device) as voice:
+        call(50)
+        free = device == "cuda" and free_on_gpu()
+        resident, objects = resident_bytes(), len(gc.get_objects())
+        call(500)
+        assert resident_bytes() - resident < 2_000_000
+        assert len(gc.get_objects()) - objects < 100
+        assert free == (device == "cuda" and free_on_gpu())
