@@ -95,7 +95,9 @@ def as_samples(model: Model, samples: Any) -> np.ndarray:
     require(array.ndim == 1, f"samples must have one dimension, not the shape {array.shape}")
     if classes:
         valid = (array >= 0) & (array < classes) & (array == np.floor(array))
-        require(valid.all(), f"this model's samples are classes from 0 to {classes - 1}; encode() makes them from audio")
+        require(
+            valid.all(), f"this model's samples are classes from 0 to {classes - 1}; encode() makes them from audio"
+        )
     else:
         require((np.abs(array) <= np.finfo(np.float32).max).all(), "the samples hold NaN or infinity")
     return np.ascontiguousarray(array, model.network.sample_dtype)

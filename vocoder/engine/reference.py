@@ -134,7 +134,9 @@ class ReferenceBackend(Backend):
         x, skip = self._embed(inputs, len(c)), np.zeros((len(c), self._shape.S))
         for layer, dilation in enumerate(network.dilations):
             name = f"layers.{layer}."
-            a = weights[name + "gate_bias"] + _dilated(weights[name + "taps"], dilation, x, state[name + "history"], position)
+            a = weights[name + "gate_bias"] + _dilated(
+                weights[name + "taps"], dilation, x, state[name + "history"], position
+            )
             a += c @ weights[name + "condition"].T if self._shape.C else c[:, 2 * H * layer : 2 * H * (layer + 1)]
             if network.speaker_bias is not None:
                 a += weights[name + "speaker_bias"][speaker]

@@ -1,10 +1,12 @@
 """Shares a backend's slots among any number of utterances and threads."""
 
+import atexit
 import contextlib
 import dataclasses
 import heapq
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -32,6 +34,7 @@ class Slots:
         self._seated: dict[Utterance, None] = {}  # least recently advanced first
         self._finished: list[Utterance] = []
         self._positions = [0] * backend.slots  # they outlast the utterances, for dumps
+        _all_slots.add(self)
 
     def work(self, utterance: Utterance, mel: np.ndarray, start: int, steps: int, **arrays: Any) -> Work:
         """The work that makes `steps` samples, beginning `start` samples into `mel` ([frames, bins]).
@@ -142,3 +145,13 @@ class Slots:
         if self.backend.precision in ("float16", "int8"):
             return VocoderError(f'{message}; load the model with precision="float32" (--precision float32)')
         return VocoderError(f"{message}, and no precision is wider; check the model's weights and the mel's scale")
+
+
+_all_slots: weakref.WeakSet[Slots] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Waits for work in progress: PyCUDA aborts the process if a thread ends with the GPU's context still current."""
+    for slots in list(_all_slots):
+        slots.close()

@@ -1,0 +1,119 @@
+// What the host and the kernels share. vocoder/cuda/layout.py mirrors these structures.
+//
+// config.h is written for each model, and holds nothing but numbers. Its L, K, R, H, S, M, O, C, E and A are those of
+// vocoder.model.Shape, padded as the kernel needs. Padding is zeros, and produces zeros.
+#pragma once
+#include "ptx.cuh"
+#include "config.h"
+
+struct Half { unsigned short bits; };
+
+template <bool NARROW> struct Storage { using Type = float; };
+template <> struct Storage<true> { using Type = Half; };
+using Weight = Storage<HALF_WEIGHTS>::Type;
+using Activation = Storage<HALF_ACTIVATIONS>::Type;  // of histories and conditioning; sums are always float
+
+DEVICE float to_float(float value) { return value; }
+DEVICE float to_float(Half value) { return unpack(value.bits).x; }
+DEVICE float2 load_pair(const float* from) { return *(const float2*)from; }
+DEVICE float2 load_pair(const Half* from) { return unpack(*(const u32*)from); }
+DEVICE void assign(float& to, float value) { to = value; }
+DEVICE void assign(Half& to, float value) { to.bits = pack(value, 0); }
+
+DEVICE bool is_finite(float value) { return fabsf(value) <= 3.4028234e38f; }
+DEVICE float relu(float value) { return value < 0 ? 0 : value; }  // fmaxf would hide a NaN
+
+DEVICE int lane_index() { return threadIdx.x % 32; }
+DEVICE int warp_index() { return threadIdx.x / 32; }
+
+// One utterance's state between launches. All zeros is the state before its first step.
+struct alignas(16) Slot {
+  u32 recent[3];  // the last E samples, oldest first, each XORed with its START sample
+  float emphasis;
+  u32 sample, unused[3];
+  // The last step's values. The general kernel works in these; the ring kernel writes those that dumps show.
+  float conditioning[CONDITIONING];
+  float input[L][R];
+  float gated[L][H];
+  float skip[S];
+  float rectified[S], hidden[M];
+  float outputs[O];
+  Activation history[HISTORY_ROWS][R];  // layer l has (K - 1) * DILATIONS[l] rows, from HISTORY_STARTS[l]
+};
+static_assert(sizeof(Slot) == SLOT_BYTES, "the host lays a slot out differently");
+
+enum Flag { FORCED = 1, GIVEN_UNIFORMS = 2, PRIMING = 4, PROBED = 8 };
+
+// One utterance's part in a launch.
+struct alignas(16) Stream {
+  u64 position;  // steps taken before this launch, priming included
+  int slot, steps;
+  u64 seed;
+  float temperature;
+  int speaker;
+  int flags;
+  int first_frame, frames;  // its part of the launch's mel
+  int offset;               // of its first step, among the conditioner's outputs for those frames
+};
+
+struct Weights {
+  const Weight* embedding;     // [E][A or 1][R]
+  const float* embedding_bias;
+  const Weight* taps;          // [L][K] of 2H x R
+  const Weight* condition;     // [L] of 2H x C
+  const float* gate_bias;      // [L][2H]
+  const float* speaker_bias;   // [L][SPEAKERS][2H]
+  const Weight* residual;      // [L] of R x H
+  const float* residual_bias;  // [L][R]
+  const Weight* skip;          // [L] of S x H
+  const float* skip_bias;      // [L][S]
+  const Weight* hidden;        // M x S
+  const float* hidden_bias;
+  const Weight* output;        // O x M
+  const float* output_bias;
+  const Weight* folded;        // [L] of 2H x H: layer l's newest tap times layer l - 1's residual
+  const float* folded_bias;    // [L][2H]: the same tap times that residual's bias
+  const float* table;          // [A]
+};
+
+struct Launch {
+  Weights weights;
+  Slot* slots;
+  const Stream* streams;
+  const Activation* conditioning;  // [stream][span][CONDITIONING]
+  const float* uniforms;           // [stream][span][DRAWS]
+  u32* samples;                    // [stream][span] classes or floats; holds the forced ones on entry
+  float* audio;                    // [stream][span]
+  float* outputs;                  // [span][OUTPUTS] of the one PROBED stream
+  int* expired;                    // set by a block that gives up waiting for another
+  int* failed;                     // [stream]: set where a value was not finite
+  void* mailboxes;
+  u64 patience;  // nanoseconds that a block waits for another
+  int count;     // of streams
+  int span;      // the most steps that any has
+  u32 epoch;     // steps of all earlier launches, plus one: tells a fresh message from a stale one
+  int per_ring;  // streams
+
+  DEVICE size_t step_index(int stream, int t) const { return (size_t)stream * span + t; }
+
+  DEVICE const Activation* conditioning_at(int stream, int t) const {
+    return conditioning + step_index(stream, __ldg(&streams[stream].flags) & PRIMING ? 0 : t) * CONDITIONING;
+  }
+};
+
+// One layer's history in one slot, at one step.
+struct History {
+  Activation (*rows)[R];
+  int dilation, now;
+
+  DEVICE History(const Launch& launch, int stream, int layer, int t)
+      : rows(launch.slots[__ldg(&launch.streams[stream].slot)].history + HISTORY_STARTS[layer]),
+        dilation(DILATIONS[layer]),
+        now(K > 1 ? (__ldg(&launch.streams[stream].position) + t) % (u32)((K - 1) * dilation) : 0) {}
+
+  // What tap k < K - 1 sees. The step's own input then replaces tap 0's.
+  DEVICE Activation* tap(int k, int steps_ahead = 0) const {
+    int row = now + steps_ahead + k * dilation, count = (K - 1) * dilation;
+    return rows[row < count ? row : row - count];
+  }
+};

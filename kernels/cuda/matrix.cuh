@@ -1,0 +1,85 @@
+// Products on the tensor cores, for a group of up to 8 streams at once: one stream in each column of an mma.
+//
+// A tile is 16 rows of a matrix and a chunk is 32 of its columns. The host orders a tile's rows and columns so that
+// vectors can stay in their natural order, two float16 channels to a word:
+//   - as an input, lane i reads 4 consecutive words of each chunk, for stream i / 4;
+//   - as an output, lane i holds word i / 4 of the tile's 8, for streams 2 * (i % 4) and 2 * (i % 4) + 1.
+#pragma once
+#include "launch.cuh"
+
+constexpr int GROUP = 8;
+
+DEVICE int input_stream() { return lane_index() / 4; }
+DEVICE int output_stream(int which) { return lane_index() % 4 * 2 + which; }
+DEVICE int output_word(int tile) { return tile * 8 + lane_index() / 4; }
+
+// A lane's part of one output tile.
+struct Sums {
+  float at[4];
+
+  DEVICE static Sums of(float2 pair) { return {{pair.x, pair.x, pair.y, pair.y}}; }
+  DEVICE float2 pair(int which) const { return {at[which], at[which + 2]}; }
+  DEVICE void add(int which, float2 pair) { at[which] += pair.x, at[which + 2] += pair.y; }
+};
+
+// WORDS words for each stream of a group, in shared memory. The gaps keep both access patterns off each other's banks.
+template <int WORDS> struct alignas(16) Vectors {
+  static constexpr int PITCH = (WORDS + 15) / 32 * 32 + 16;
+  u32 words[GROUP * PITCH + 32];
+
+  DEVICE static int start(int stream) { return stream * PITCH + stream / 2 * 8; }
+  DEVICE u32* operator[](int stream) { return words + start(stream); }
+};
+
+// One warp's TILES tiles of a matrix. The first chunks stay in registers, the next in shared memory, and the rest are
+// read from L2 each time.
+template <int TILES, int CHUNKS, int IN_REGISTERS, int IN_SHARED> struct Matrix {
+  static constexpr int SHARED_SIZE = TILES * IN_SHARED * 2 * 32;  // uint4s
+  uint4 held[IN_REGISTERS ? IN_REGISTERS : 1][TILES][2];
+  const uint4 *shared, *global;  // this lane's
+  int tile_stride;
+
+  // Takes tiles first, first + stride, ... and advances `room` past the shared memory that it uses.
+  DEVICE void load(const Half* matrix, int first, int stride, uint4*& room) {
+    global = (const uint4*)matrix + (size_t)first * CHUNKS * 64 + lane_index();
+    tile_stride = stride * CHUNKS * 64;
+    shared = room + lane_index();
+#pragma unroll
+    for (int chunk = 0; chunk < IN_REGISTERS; chunk++)
+#pragma unroll
+      for (int i = 0; i < TILES * 2; i++) held[chunk][i / 2][i % 2] = from_global(chunk, i / 2, i % 2);
+    for (int chunk = 0; chunk < IN_SHARED; chunk++)
+#pragma unroll
+      for (int i = 0; i < TILES * 2; i++)
+        room[(chunk * TILES * 2 + i) * 32 + lane_index()] = from_global(IN_REGISTERS + chunk, i / 2, i % 2);
+    room += SHARED_SIZE;
+  }
+
+  // sums += this * x, where x is the vector of this lane's input stream. Lanes with no stream read nothing, which
+  // spares a lone stream most of its shared-memory traffic. With SPLIT, each tile has two chains of dependent mmas.
+  template <bool SPLIT = false> DEVICE void apply(Sums (&sums)[TILES], const void* x, bool has_stream) const {
+    Sums second[TILES] = {};
+    auto step = [&](int chunk, auto weights) {
+      uint4 b = has_stream ? ((const uint4*)x)[chunk * 4 + lane_index() % 4] : uint4{};
+#pragma unroll
+      for (int tile = 0; tile < TILES; tile++) mma(sums[tile].at, weights(tile, 0), b.x, b.y);
+#pragma unroll
+      for (int tile = 0; tile < TILES; tile++) mma((SPLIT ? second : sums)[tile].at, weights(tile, 1), b.z, b.w);
+    };
+#pragma unroll
+    for (int chunk = 0; chunk < IN_REGISTERS; chunk++)
+      step(chunk, [&](int tile, int half) { return held[chunk][tile][half]; });
+#pragma unroll 8
+    for (int chunk = 0; chunk < IN_SHARED; chunk++)
+      step(IN_REGISTERS + chunk, [&](int tile, int half) { return shared[((chunk * TILES + tile) * 2 + half) * 32]; });
+#pragma unroll 2
+    for (int chunk = IN_REGISTERS + IN_SHARED; chunk < CHUNKS; chunk++)
+      step(chunk, [&](int tile, int half) { return from_global(chunk, tile, half); });
+#pragma unroll
+    for (int i = 0; SPLIT && i < TILES * 4; i++) sums[i / 4].at[i % 4] += second[i / 4].at[i % 4];
+  }
+
+  DEVICE uint4 from_global(int chunk, int tile, int half) const {
+    return __ldg(global + tile * tile_stride + chunk * 64 + half * 32);
+  }
+};

@@ -1,0 +1,152 @@
+// The two ends of a step: drawing a sample from the head's outputs, and embedding it for the next step.
+// One warp does this for one stream. vocoder/engine/sampling.py is the reference.
+#pragma once
+#include "launch.cuh"
+
+enum SamplerKind { SOFTMAX, LOGISTIC, GAUSSIAN };
+
+// Philox4x32-10 (Salmon et al., 2011).
+DEVICE uint4 philox(u64 counter, u64 key) {
+  uint4 words = {(u32)counter, (u32)(counter >> 32), 0, 0};
+  u32 low = key, high = key >> 32;
+#pragma unroll
+  for (int round = 0; round < 10; round++, low += 0x9E3779B9, high += 0xBB67AE85) {
+    u64 first = words.x * 0xD2511F53ull, second = words.z * 0xCD9E8D57ull;
+    words = {(u32)(second >> 32) ^ words.y ^ low, (u32)second, (u32)(first >> 32) ^ words.w ^ high, (u32)first};
+  }
+  return words;
+}
+
+DEVICE float to_uniform(u32 word) { return ((word >> 9) + 0.5f) * 0x1p-23f; }
+
+// Maps a float's bits to an int of the same order, and back.
+DEVICE int ordered(int bits) { return bits ^ (bits >> 31 & 0x7FFFFFFF); }
+
+// The first of N choices whose cumulative probability exceeds the uniform. Each lane has consecutive choices.
+template <int N> DEVICE int choose(const float* logits, float sharpness, float floor, float uniform) {
+  constexpr int EACH = (N + 31) / 32, UNROLL = EACH <= 32 ? EACH : 4;
+  int lane = lane_index();
+  auto logit = [&](int i) { return N % 32 == 0 || lane * EACH + i < N ? logits[lane * EACH + i] : -3e38f; };
+  float top = logit(0);
+#pragma unroll UNROLL
+  for (int i = 1; i < EACH; i++) top = fmaxf(top, logit(i));
+  top = __int_as_float(ordered(warp_max(ordered(__float_as_int(top)))));
+
+  auto weight = [&](int i) {
+    float relative = fast_exp2((logit(i) - top) * sharpness);
+    return floor > 0 && relative < floor ? 0 : relative;
+  };
+  float own = weight(0);
+#pragma unroll UNROLL
+  for (int i = 1; i < EACH; i++) own += weight(i);
+  float through = own;
+#pragma unroll
+  for (int distance = 1; distance < 32 && distance < N; distance *= 2) {
+    float earlier = __shfl_up_sync(~0u, through, distance);
+    if (lane >= distance) through += earlier;
+  }
+  float threshold = uniform * __shfl_sync(~0u, through, N < 32 ? N - 1 : 31) - (through - own);
+
+  // Rounding can leave the threshold just under zero, where a choice of no weight must still not win.
+  threshold = fmaxf(threshold, 0);
+  float cumulative = 0;
+  int passed = 0;
+#pragma unroll UNROLL
+  for (int i = 0; i < EACH; i++) passed += (cumulative += weight(i)) <= threshold;
+  return min(-warp_max(passed < EACH ? -(lane * EACH + passed) : -N), N - 1);
+}
+
+// The last E samples, oldest first. A class of -1 is no sample.
+struct Recent {
+  u32 samples[E];
+
+  DEVICE explicit Recent(const Slot& slot) {
+#pragma unroll
+    for (int tap = 0; tap < E; tap++) samples[tap] = slot.recent[tap] ^ START[tap];
+  }
+
+  DEVICE void push(u32 sample) {
+#pragma unroll
+    for (int tap = 0; tap < E; tap++) samples[tap] = tap + 1 < E ? samples[tap + 1] : sample;
+  }
+
+  // Channels 2 * pair and 2 * pair + 1 of the first layer's input.
+  DEVICE float2 embed(const Weights& weights, int pair) const {
+    float2 x = load_pair(weights.embedding_bias + 2 * pair);
+#pragma unroll
+    for (int tap = 0; tap < E; tap++) {
+      int row = A ? tap * A + max((int)samples[tap], 0) : 0;
+      float factor = A ? (int)samples[tap] >= 0 : __uint_as_float(samples[tap]);
+      float2 entry = load_pair(weights.embedding + (size_t)row * R + 2 * pair);
+      x = {fmaf(factor, entry.x, x.x), fmaf(factor, entry.y, x.y)};
+    }
+    return EMBEDDING_TANH ? float2{tanhf(x.x), tanhf(x.y)} : x;
+  }
+};
+
+// Step t of one stream. Constructing it does all that need not wait for the head's outputs.
+struct Step {
+  const Launch& launch;
+  int index, t, flags;
+  bool last;
+  Slot& slot;
+  Recent recent;
+  float emphasis, sharpness, uniform, noise;
+  u32 sample;
+
+  DEVICE Step(const Launch& launch, int index, int t)
+      : launch(launch), index(index), t(t), slot(launch.slots[launch.streams[index].slot]), recent(slot) {
+    Stream stream = launch.streams[index];
+    flags = stream.flags, last = t == stream.steps - 1, emphasis = slot.emphasis;
+    sample = flags & FORCED ? launch.samples[launch.step_index(index, t)] : 0;
+
+    uint4 words = philox(stream.position + t - PRIMING_STEPS, stream.seed);
+    float draws[3] = {to_uniform(words.x), to_uniform(words.y), to_uniform(words.z)};
+    if (flags & GIVEN_UNIFORMS)
+      for (int i = 0; i < DRAWS; i++) draws[i] = launch.uniforms[launch.step_index(index, t) * DRAWS + i];
+
+    // Greedy is the same arithmetic: only the likeliest keep any weight, and a uniform of 0 takes the first.
+    sharpness = fminf(1.44269504f / stream.temperature, 3e38f);
+    uniform = stream.temperature > 0 ? fminf(draws[0], 1 - 0x1p-20f) : 0;  // keeps clear of the total's rounding
+    if (SAMPLER == LOGISTIC) {
+      float below = fmaxf(draws[1], LOGISTIC_MARGIN), above = fmaxf(1 - draws[1], LOGISTIC_MARGIN);
+      noise = stream.temperature * logf(below / above);
+    } else if (SAMPLER == GAUSSIAN) {
+      noise = stream.temperature * sqrtf(-2 * logf(draws[1])) * cospif(2 * draws[2]);
+    }
+  }
+
+  DEVICE void draw(const float* outputs) {
+    u32 drawn;
+    if constexpr (SAMPLER == SOFTMAX) {
+      drawn = choose<OUTPUTS>(outputs, sharpness, PROBABILITY_FLOOR, uniform);
+    } else {
+      constexpr int N = (OUTPUTS + 1) / 3;
+      const float* mean = outputs + OUTPUTS - 2 * N + (N > 1 ? choose<N>(outputs, sharpness, 0, uniform) : 0);
+      float scale = expf(fminf(fmaxf(mean[N], LOG_SCALE_FLOOR), 80));
+      drawn = __float_as_uint(fminf(fmaxf(fmaf(scale, noise, *mean), LOWEST), HIGHEST));
+    }
+    if (!(flags & FORCED)) sample = drawn;
+    recent.push(sample);
+  }
+
+  // Decodes and stores the sample. A barrier must come before the stream's next Step.
+  DEVICE void finish(const float* outputs) {
+    for (int i = lane_index(); i < OUTPUTS; i += 32) {
+      float output = outputs[i];
+      if (!is_finite(output)) launch.failed[index] = 1;
+      if (flags & PROBED) launch.outputs[(size_t)t * OUTPUTS + i] = output;
+      if (last) slot.outputs[i] = output;
+    }
+    __syncwarp();  // every lane has read the slot
+    if (lane_index()) return;
+#pragma unroll
+    for (int tap = 0; tap < E; tap++) slot.recent[tap] = recent.samples[tap] ^ START[tap];
+    slot.sample = launch.samples[launch.step_index(index, t)] = sample;
+    if (flags & PRIMING) return;
+    float level = A ? launch.weights.table[sample] : __uint_as_float(sample);
+    if (float mu = MU) level = copysignf(expm1f(fabsf(level) * log1pf(mu)) / mu, level);
+    slot.emphasis = level = fmaf(EMPHASIS, emphasis, level);
+    launch.audio[launch.step_index(index, t)] = level * GAIN;
+  }
+};

@@ -1,0 +1,80 @@
+"""Small models that between them take every path through the kernels, and the GPUs to plan them for."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from vocoder.cuda.plan import Limits, ring_plans
+from vocoder.model import Conditioner, Decoder, Sampler, Stage
+from vocoder.model.shapes import random_model
+
+HOPPER_CLUSTERS = {2: 66, 4: 30, 5: 22, 6: 17, 7: 15, 8: 15} | dict.fromkeys(range(10, 17), 7)
+H100 = Limits("H100", (9, 0), 132, 227 * 1024, HOPPER_CLUSTERS)
+SMALL = {"sms": 28, "shared_bytes": 99 * 1024, "clusters": {}}
+GPUS = {
+    "sm_75": Limits("T4", (7, 5), 40, 64 * 1024, {}),
+    "sm_80": Limits("A100", (8, 0), 108, 163 * 1024, {}),
+    "sm_86": Limits("RTX 3060", (8, 6), **SMALL),
+    "sm_89": Limits("RTX 4090", (8, 9), 128, 99 * 1024, {}),
+    "sm_90": H100,
+    "sm_120": Limits("RTX 5090", (12, 0), 170, 99 * 1024, {}),
+}
+
+
+def small_model(**options):
+    return random_model(
+        **{"L": 3, "R": 24, "H": 20, "S": 40, "M": 33, "O": 37, "C": 5, "cycle": 2, "unfolds": (2, 3)} | options
+    )
+
+
+def with_every_stage(model):
+    rng = np.random.default_rng(1)
+
+    def stage(*shape, **options):
+        weight = (rng.standard_normal(shape) / np.sqrt(shape[2] * shape[3])).astype(np.float32)
+        return Stage(weight=weight, bias=rng.standard_normal(shape[1]).astype(np.float32) / 4, **options)
+
+    stages = (
+        stage(1, 8, 4, 6, left=1, edge="replicate", activation="relu", slope=0.2),
+        stage(3, 8, 3, 4, left=2, groups=2, activation="gelu", residual=True),
+        stage(2, model.network.shape.C, 2, 8, activation="relu"),
+    )
+    return dataclasses.replace(model, conditioner=Conditioner(stages, margin=1))
+
+
+class Case(NamedTuple):
+    model: object
+    streams: int
+    precision: str = "float16"
+    team: int = 0  # with `cluster`, names the ring to use; 0 leaves the choice to the planner
+    cluster: int = 1
+    limits: Limits = H100
+
+    def choose(self, shape, precision, streams, limits):
+        plans = (plan for _, plan in ring_plans(shape, streams, limits))
+        return next(plan for plan in plans if (plan.constants["TEAM"], plan.cluster) == (self.team, self.cluster))
+
+
+def few(**limits):
+    """Room for so few rings that the streams form full groups, and several of them."""
+    return dataclasses.replace(H100, **limits)
+
+
+PRIMED = {"E": 3, "start": (None, 2, 5), "priming": 4, "embedding_tanh": True, "sampler": Sampler("softmax", 0.8, 0.05)}
+LOGISTIC = {"kind": "logistic", "O": 30, "K": 3, "speakers": 3, "residual_scale": 0.5**0.5}
+SHAPED = Decoder(mu=255, emphasis=0.5, mlsa=np.array([0.1, 0.4, -0.2], np.float32), mlsa_alpha=0.4)
+
+CASES = {
+    "ring in one cluster": Case(small_model(L=3, H=64, R=64, **PRIMED), 11, team=1, cluster=4, limits=few(clusters={4: 1})),
+    "ring through L2": Case(with_every_stage(small_model(L=5, **LOGISTIC)), 10, team=1, limits=few(sms=3)),
+    "ring across clusters": Case(small_model(L=3, H=80, R=40, C=0, O=256), 3, team=1, cluster=2, limits=few(clusters={2: 4})),
+    "teams through L2": Case(
+        dataclasses.replace(small_model(L=2, R=150, H=50, kind="gaussian", O=2), decoder=SHAPED),
+        9, team=2, limits=few(sms=5, shared_bytes=28 * 1024),
+    ),
+    "teams across clusters": Case(small_model(L=3, K=1, S=300, M=260), 2, team=2, cluster=4, limits=few(clusters={4: 2})),
+    "general in float32": Case(with_every_stage(small_model(**PRIMED)), 2, "float32"),
+    "general with mixtures": Case(small_model(L=2, R=260, C=0, **LOGISTIC), 2, "float32"),
+    "general in float16": Case(small_model(L=2, K=9, cycle=1, kind="gaussian", O=6), 2),
+}  # fmt: skip

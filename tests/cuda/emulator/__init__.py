@@ -1,0 +1,81 @@
+"""A stand-in for `vocoder.cuda.driver.Gpu` that runs the real kernels on the CPU."""
+
+import contextlib
+import ctypes
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from vocoder.cuda.driver import Gpu
+from vocoder.cuda.source import STAGE_THREADS
+
+ENTRIES = """
+extern "C" void run_condition(const void* argument) { condition(*(const Stage*)argument); }
+extern "C" void run_generate(const void* argument) { generate(*(const Launch*)argument); }
+extern "C" const int size_of_condition = sizeof(Stage), size_of_generate = sizeof(Launch);
+"""
+FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
+FLAGS += ["-fsanitize=alignment,bounds", "-fno-sanitize-recover"]
+GUARD = 256
+
+
+class EmulatedGpu(Gpu):
+    def __init__(self, limits):
+        if not shutil.which("g++"):
+            pytest.skip("the emulator needs g++")
+        self.index, self.limits, self.allocations = 0, limits, []
+
+    def active(self):
+        return contextlib.nullcontext()
+
+    def free_bytes(self):
+        return 1 << 30
+
+    def allocate(self, size):
+        """Between guards of NaNs, which spoil any result that reads them and must survive."""
+        size = -(-size // 4) * 4
+        memory = np.full(size + 2 * GUARD, 0xFF, np.uint8)
+        memory[GUARD:-GUARD] = 0
+        self.allocations.append(memory)
+        return memory.ctypes.data + GUARD
+
+    def allocate_pinned(self, size):
+        return np.full(size, 0xFF, np.uint8)
+
+    def zero(self, address, size):
+        ctypes.memset(address, 0, size)
+
+    def upload(self, address, array):
+        array = np.ascontiguousarray(array)
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+
+    def download(self, array, address):
+        assert array.flags.c_contiguous
+        ctypes.memmove(array.ctypes.data, address, array.nbytes)
+
+    def wait(self):
+        assert all((memory[:GUARD] == 0xFF).all() and (memory[-GUARD:] == 0xFF).all() for memory in self.allocations)
+
+    def load(self, source, plan):
+        with tempfile.TemporaryDirectory() as folder:
+            files = {**source.files, "ptx.cuh": Path(__file__).with_name("ptx.cuh").read_text()}
+            for name, text in (files | {"main.cpp": files[source.main] + ENTRIES}).items():
+                Path(folder, name).write_text(text)
+            subprocess.run(["g++", *FLAGS, "main.cpp", "-o", "kernel.so"], cwd=folder, check=True)
+            self._library = ctypes.CDLL(f"{folder}/kernel.so")
+        self._shapes = {
+            "condition": (STAGE_THREADS, 0, 1, 1),
+            "generate": (plan.threads, plan.shared_bytes, plan.cluster, plan.blocks),
+        }
+
+    def launch(self, kernel, argument, grid):
+        assert argument.nbytes == ctypes.c_int.in_dll(self._library, f"size_of_{kernel}").value
+        entry = getattr(self._library, f"run_{kernel}")
+        self._library.emulate(entry, ctypes.c_void_p(argument.ctypes.data), *grid, *self._shapes[kernel])
+
+    def close(self):
+        self.allocations = []

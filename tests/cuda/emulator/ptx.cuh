@@ -1,0 +1,216 @@
+// Stands in for kernels/cuda/ptx.cuh and CUDA's built-ins, so that a host compiler can build and run the kernels.
+//
+// Every GPU thread is a coroutine, which yields wherever a real one could wait. That checks layouts, index arithmetic
+// and the blocks' protocol; it knows nothing of timing, or of memory ordering.
+#pragma once
+#include <setjmp.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+using u32 = unsigned;
+using u64 = unsigned long long;
+using std::max;
+using std::min;
+
+#define DEVICE inline
+#define __global__
+#define __constant__ const
+#define __launch_bounds__(...)
+#define __cluster_dims__(...)
+
+struct alignas(8) float2 { float x, y; };
+struct alignas(8) uint2 { u32 x, y; };
+struct alignas(16) uint4 { u32 x, y, z, w; };
+struct alignas(16) ulonglong2 { u64 x, y; };
+
+namespace emulator {
+
+struct Barrier { int waiting = 0, generation = 0; };
+struct Warp { Barrier barrier; u32 values[2][32][6]; };  // a lane can be one exchange ahead of another, never two
+struct Block { Barrier barrier; bool votes[2]; std::vector<uint4> shared; Barrier* cluster; uint2 index; };
+struct Thread { jmp_buf resume; ucontext_t start; Block* block; Warp* warp; uint2 index; bool begun, ended; };
+
+inline Thread* current;
+inline jmp_buf scheduler;
+inline int block_size, cluster_size;
+inline void (*kernel)(const void*);
+inline const void* argument;
+
+inline void yield() {
+  if (!_setjmp(current->resume)) _longjmp(scheduler, 1);
+}
+
+inline void wait(Barrier& barrier, int count) {
+  int generation = barrier.generation;
+  if (++barrier.waiting == count) barrier = {0, generation + 1};
+  while (barrier.generation == generation) yield();
+}
+
+// Every lane's words.
+inline auto& exchange(std::initializer_list<u32> words) {
+  auto& values = current->warp->values[current->warp->barrier.generation % 2];
+  std::copy(words.begin(), words.end(), values[current->index.x % 32]);
+  wait(current->warp->barrier, 32);
+  return values;
+}
+
+inline void run_together(std::vector<uint2> indices, int shared_bytes) {
+  constexpr size_t STACK = 1 << 16;
+  std::vector<Barrier> clusters(indices.size());
+  std::vector<Block> blocks(indices.size());
+  std::vector<Warp> warps(indices.size() * block_size / 32);
+  std::vector<Thread> threads(indices.size() * block_size);
+  static std::vector<std::unique_ptr<char[]>> stacks;
+  while (stacks.size() < threads.size()) stacks.emplace_back(new char[STACK]);
+  for (size_t i = 0; i < blocks.size(); i++)  // shared memory starts as NaNs
+    blocks[i] = {{}, {}, std::vector<uint4>(shared_bytes / 16, {~0u, ~0u, ~0u, ~0u}), &clusters[i / cluster_size], indices[i]};
+  ucontext_t prototype;
+  getcontext(&prototype);
+  for (size_t i = 0; i < threads.size(); i++) {
+    Thread& thread = threads[i];
+    thread.block = &blocks[i / block_size], thread.warp = &warps[i / 32], thread.index = {u32(i % block_size), 0};
+    thread.start = prototype;
+    thread.start.uc_stack = {stacks[i].get(), 0, STACK};
+    makecontext(&thread.start, [] { kernel(argument), current->ended = true, _longjmp(scheduler, 1); }, 0);
+  }
+  auto resume = [](Thread& thread) __attribute__((noinline)) {
+    current = &thread;
+    if (_setjmp(scheduler)) return;
+    if (thread.begun) _longjmp(thread.resume, 1);
+    thread.begun = true;
+    setcontext(&thread.start);
+  };
+  // A warp runs until it is stuck, so warps drift as far apart as their barriers allow.
+  for (bool running = true; running;) {
+    running = false;
+    for (size_t w = 0; w < warps.size(); w++)
+      for (int generation = -1; generation != warps[w].barrier.generation;) {
+        generation = warps[w].barrier.generation;
+        for (size_t i = 32 * w; i < 32 * w + 32; i++)
+          if (!threads[i].ended) running = true, resume(threads[i]);
+      }
+  }
+}
+
+inline void fail(const char* message) { std::fputs(message, stderr), std::abort(); }
+
+struct Mbarrier { int bytes; short expected, phase; };
+
+inline void count_bytes(u64* word, int bytes, int expected) {
+  auto& barrier = *(Mbarrier*)word;
+  barrier.bytes += bytes, barrier.expected += expected;
+  if (barrier.expected > 1 || barrier.expected < 0) fail("a barrier was armed twice, or never initialised\n");
+  if (barrier.expected && !barrier.bytes) barrier = {0, 0, short(barrier.phase ^ 1)};
+}
+
+constexpr int RANK_SHIFT = 24;
+
+inline char* in_cluster(u32 address) {
+  Block* first = current->block - current->block->index.x % cluster_size;
+  if ((address >> RANK_SHIFT) >= u32(cluster_size)) fail("an address lies outside the cluster\n");
+  return (char*)first[address >> RANK_SHIFT].shared.data() + address % (1 << RANK_SHIFT);
+}
+
+}  // namespace emulator
+
+#define threadIdx (emulator::current->index)
+#define blockIdx (emulator::current->block->index)
+
+extern "C" void emulate(void (*kernel)(const void*), const void* argument, u32 columns, u32 rows, int threads,
+                        int shared_bytes, int cluster, u32 together) {
+  emulator::kernel = kernel, emulator::argument = argument, emulator::block_size = threads, emulator::cluster_size = cluster;
+  for (u32 row = 0; row < rows; row++)
+    for (u32 first = 0; first < columns; first += together) {
+      std::vector<uint2> indices;
+      for (u32 column = first; column < min(first + together, columns); column++) indices.push_back({column, row});
+      emulator::run_together(indices, shared_bytes);
+    }
+}
+
+template <typename To, typename From> To bits_as(From from) { To to; std::memcpy(&to, &from, sizeof to); return to; }
+inline u32 __float_as_uint(float x) { return bits_as<u32>(x); }
+inline int __float_as_int(float x) { return bits_as<int>(x); }
+inline float __uint_as_float(u32 x) { return bits_as<float>(x); }
+inline float __int_as_float(int x) { return bits_as<float>(x); }
+inline float __fmul_rn(float a, float b) { return a * b; }
+#define cospif(x) float(std::cos(M_PI * (x)))
+template <typename T> T __ldg(const T* from) { return *from; }
+
+inline void __syncwarp() { emulator::exchange({}); }
+inline bool __syncthreads_or(bool vote) {
+  auto& block = *emulator::current->block;
+  bool& result = block.votes[block.barrier.generation % 2];
+  result = vote || (block.barrier.waiting && result);
+  emulator::wait(block.barrier, emulator::block_size);
+  return result;
+}
+inline void __syncthreads() { __syncthreads_or(false); }
+
+template <typename T> T __shfl_sync(u32, T value, int lane) { return bits_as<T>(emulator::exchange({bits_as<u32>(value)})[lane][0]); }
+template <typename T> T __shfl_xor_sync(u32 mask, T value, int distance) { return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance); }
+template <typename T> T __shfl_up_sync(u32 mask, T value, int distance) {
+  int lane = threadIdx.x % 32;
+  return __shfl_sync(mask, value, lane < distance ? lane : lane - distance);
+}
+
+inline void* dynamic_shared_memory() { return emulator::current->block->shared.data(); }
+
+inline u32 pack(float first, float second) {
+  return bits_as<unsigned short>(_Float16(first)) | u32(bits_as<unsigned short>(_Float16(second))) << 16;
+}
+inline float2 unpack(u32 pair) {
+  static const auto values = [] {
+    std::vector<float> all;
+    for (u32 bits = 0; bits < 1 << 16; bits++) all.push_back(bits_as<_Float16>((unsigned short)bits));
+    return all;
+  }();
+  return {values[pair & 0xFFFF], values[pair >> 16]};
+}
+inline float fast_tanh(float x) { return std::tanh(x); }
+inline float fast_exp2(float x) { return std::exp2(x); }
+
+// The fragments of mma.m16n8k16, as the PTX manual lays them out.
+inline void mma(float (&sum)[4], uint4 a, u32 b0, u32 b1) {
+  auto& lanes = emulator::exchange({a.x, a.y, a.z, a.w, b0, b1});
+  int lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; i++) {
+    int row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;
+    for (int k = 0; k < 16; k += 2) {
+      float2 weights = unpack(lanes[row % 8 * 4 + k % 8 / 2][row / 8 + k / 8 * 2]);
+      float2 inputs = unpack(lanes[column * 4 + k % 8 / 2][4 + k / 8]);
+      sum[i] += weights.x * inputs.x + weights.y * inputs.y;
+    }
+  }
+}
+
+inline int warp_max(int value) {
+  for (auto& lane : emulator::exchange({u32(value)})) value = max(value, int(lane[0]));
+  return value;
+}
+
+inline void store_relaxed(u64* to, u64 value) { *to = value; }
+inline void store_relaxed(u64* to, u64 first, u64 second) { *(ulonglong2*)to = {first, second}; }
+inline ulonglong2 load_relaxed(const u64* from) { return emulator::yield(), *(const ulonglong2*)from; }
+inline void prefetch(const void*) {}
+inline u64 nanoseconds() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
+
+inline u32 remote_address(const void* pointer, int rank) {
+  return rank << emulator::RANK_SHIFT | u32((const char*)pointer - (char*)dynamic_shared_memory());
+}
+inline u32 shared_address(const void* pointer) { return remote_address(pointer, blockIdx.x % emulator::cluster_size); }
+inline void cluster_sync() { emulator::wait(*emulator::current->block->cluster, emulator::cluster_size * emulator::block_size); }
+inline void init_barrier(u64* barrier) { *barrier = 0; }
+inline void expect_bytes(u64* barrier, int bytes) { emulator::count_bytes(barrier, bytes, 1); }
+inline bool phase_ended(u64* barrier, int parity) { return emulator::yield(), ((emulator::Mbarrier*)barrier)->phase != parity; }
+template <typename Words> void store_remote(u32 to, u32 barrier, Words words) {
+  *(Words*)emulator::in_cluster(to) = words;
+  emulator::count_bytes((u64*)emulator::in_cluster(barrier), -int(sizeof words), 0);
+}

@@ -1,0 +1,34 @@
+"""The GPU engine's public class."""
+
+from vocoder.cuda.backend import CudaBackend
+from vocoder.cuda.driver import Gpu
+from vocoder.engine.engine import Engine
+from vocoder.engine.options import check_options
+from vocoder.errors import require
+from vocoder.model.load import ModelSource, load_model
+
+
+class PersistentWaveNet(Engine):
+    """Allocates every buffer, loads the weights and copies them to the GPU. It allocates nothing there afterwards.
+
+    `model_or_path` is a model, a model file or a folder of nv-wavenet's binaries; None is the voice that ships.
+    The last three options say what such a folder cannot.
+    """
+
+    def __init__(
+        self,
+        model_or_path: ModelSource = None,
+        *,
+        device: str = "cuda",
+        precision: str = "auto",
+        max_streams: int | None = None,
+        max_dilation: int | None = None,
+        embed_tanh: bool | None = None,
+        sample_rate: int | None = None,
+    ) -> None:
+        check_options(device, precision, max_streams)
+        require(device not in ("cpu", "reference"), f"PersistentWaveNet needs a GPU; Vocoder.load takes {device!r}")
+        require(precision != "int8", "the GPU runs float16 and float32; int8 is for the CPU")
+        model = load_model(model_or_path, max_dilation=max_dilation, embed_tanh=embed_tanh, sample_rate=sample_rate)
+        gpu = Gpu(int(device.partition(":")[2] or 0))
+        super().__init__(CudaBackend(model, gpu, "float16" if precision == "auto" else precision, max_streams))
