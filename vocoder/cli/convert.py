@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from vocoder.model import Model
 
 _PIECE = 4096  # samples of cond_input made at a time
+_INPUT_SUFFIXES = (".pt", ".pth", ".pkl", ".bin", ".json", ".conf", ".h5", ".joblib")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,19 +79,17 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def _check_output(args: argparse.Namespace) -> None:
-    """Only an earlier model file is replaced, so that a slip cannot cost a checkpoint or a file beside it."""
+    """A slip must not cost a checkpoint or a file beside it."""
     from vocoder.convert.checkpoint import is_safetensors
 
     output = args.output
     if args.to == "binaries" or not os.path.exists(output):
         return
-    require(
-        os.path.isfile(output), f"{output} is not a file; name one, such as voice.safetensors, or add --to binaries"
-    )
-    is_source = os.path.exists(args.source) and os.path.samefile(args.source, output)
-    require(not is_source, f"{output} is the source; give the model another name")
-    replaceable = is_safetensors(output) or not os.path.getsize(output)
-    require(replaceable, f"{output} exists and is not a model file; remove it, or give the model another name")
+    require(os.path.isfile(output), f"{output} is not a file; name one, or add --to binaries")
+    inputs = (args.source, args.config, args.stats, args.preset, args.speaker_vectors)
+    is_input = any(path and os.path.exists(path) and os.path.samefile(path, output) for path in inputs)
+    precious = output.lower().endswith(_INPUT_SUFFIXES) and not is_safetensors(output)
+    require(not is_input and not precious, f"the model would replace {output}; give it another name")
 
 
 def _cond_input(model: "Model", path: str) -> Iterator["np.ndarray"]:

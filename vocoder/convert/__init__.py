@@ -63,7 +63,7 @@ def _convert(checkpoint: Checkpoint, settings: Settings, stats: PathLike | None,
     else:
         model = nvidia.convert_trained(tensors, settings)
     tensors.check_all_taken()
-    settings.check_all_used()
+    settings.finish()
     standardised = checkpoint.family == "kan-bayashi" or model.stats is not None
     require(standardised or not stats, "its mels are not standardised, so leave out --stats")
     return model

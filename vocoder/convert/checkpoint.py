@@ -63,7 +63,8 @@ def open_checkpoint(path: Path) -> Checkpoint:
     try:
         entries = flatten(root)
         family, prefix = _recognise(entries)
-        inside = {name.removeprefix(prefix): value for name, value in entries.items() if name.startswith(prefix)}
+        scope, holder = _holder(root, prefix)
+        inside = {name.removeprefix(prefix): value for name, value in entries.items() if name.startswith(scope)}
         tensors = {name: value for name, value in inside.items() if isinstance(value, np.ndarray)}
         for name, value in inside.items():
             unreadable = isinstance(value, Instance) and value.name.startswith("torch._")
@@ -71,12 +72,11 @@ def open_checkpoint(path: Path) -> Checkpoint:
         Allowance(path.stat().st_size).spend(sum(tensor.nbytes for tensor in tensors.values()))  # names can share one
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    holder = entries[prefix[:-1]] if isinstance(entries.get(prefix[:-1]), Instance) else _descend(root, prefix)
-    attributes = dict(holder.attributes if isinstance(holder, Instance) else holder)
-    if isinstance(upsampler := inside.get("upsample"), Instance):
-        match upsampler.attributes.get("stride"):
-            case [stride]:
-                attributes["upsamp_stride"] = stride
+    module = entries.get(prefix[:-1], holder)
+    attributes = dict(module.attributes if isinstance(module, Instance) else holder if isinstance(holder, dict) else {})
+    match inside.get("upsample"):
+        case Instance(state={"stride": [stride]}):
+            attributes["upsamp_stride"] = stride
     return Checkpoint(path, family, Tensors(tensors), attributes)
 
 
@@ -124,8 +124,11 @@ def _recognise(entries: dict[str, Any]) -> tuple[str, str]:
     return found[0]
 
 
-def _descend(root: Any, prefix: str) -> Any:
-    """The dict or module that the prefix leads to, or an empty dict where it is only part of a flat name."""
+def _holder(root: Any, prefix: str) -> tuple[str, Any]:
+    """The state dict or outermost module that holds the WaveNet, and its own prefix. All of its tensors count."""
+    scope = ""
     for key in prefix.split(".")[:-1]:
-        root = root.get(key) if isinstance(root, dict) else None
-    return root if isinstance(root, dict | Instance) else {}
+        if not isinstance(root, dict) or key not in root:
+            break
+        scope, root = f"{scope}{key}.", root[key]
+    return scope, root

@@ -27,7 +27,11 @@ def convert(tensors: Tensors, settings: Settings, stats: Path | None) -> Model:
     limits.check_integer("the number of classes", A, 2, limits.MAX_CLASSES)
     layers = _layers(tensors, R, K)
     bins, depth = layers[0]["condition"].shape[1], settings.integer("dilation_depth", 1, 21)
-    require(len(layers) % depth == 0, f"its {len(layers)} layers are no multiple of a dilation_depth of {depth}")
+    repeat = settings.integer("dilation_repeat", 1, limits.MAX_LAYERS, max(len(layers) // depth, 1))
+    require(
+        len(layers) == depth * repeat,
+        f"it has {len(layers)} layers, not dilation_depth {depth} times {repeat}; are the settings another model's?",
+    )
     dilations = tuple(1 << index % depth for index in range(len(layers)))
     hidden = tensors.matrix("conv_post_1", None, len(layers[0]["skip"]))
     network = tensors.network(
@@ -43,7 +47,7 @@ def convert(tensors: Tensors, settings: Settings, stats: Path | None) -> Model:
         priming=(K - 1) * sum(dilations),
     )
     upsampler = tensors.conditioner([_upsampler(tensors, settings, bins)])
-    settings.compare(dilation_repeat=len(layers) // depth, n_aux=bins)
+    settings.compare(n_aux=bins)
 
     require(stats, "its features' statistics are in stats.h5, which is not beside it; name that with --stats")
     assert stats

@@ -47,6 +47,7 @@ class Settings:
         self._sources = [self._options, plain(own or {}), *map(plain, configs)]
         self._config_name = config_name
         self._asked: set[str] = set()
+        self._disagreements: list[str] = []
 
     def __contains__(self, name: str) -> bool:
         self._asked.add(name)
@@ -81,12 +82,10 @@ class Settings:
         return self.integer("sample_rate", 1, limits.MAX_SAMPLE_RATE)
 
     def compare(self, **found: int) -> None:
-        """Sizes come from the tensors. Settings that disagree may be another model's, which the caller should hear."""
-        stated = {name: self._value(name, None) for name in found if name in self}
-        if wrong := [
-            f"{name} is {found[name]}, not {size!r:.20}" for name, size in stated.items() if size != found[name]
-        ]:
-            warn(f"the tensors overrule the settings ({'; '.join(wrong)}); check that those are this checkpoint's")
+        """Sizes come from the tensors. Settings that disagree may be another model's, which `finish` warns of."""
+        for name, size in found.items():
+            if (stated := self._value(name, size)) != size:
+                self._disagreements.append(f"{name} is {size}, not {stated!r:.20}")
 
     def named_recipe(self, **fields: Any) -> Recipe | None:
         """For a model that was trained on another project's mels."""
@@ -94,12 +93,14 @@ class Settings:
             return None
         return dataclasses.replace(find_recipe(self.text("recipe")), **fields)
 
-    def check_all_used(self) -> None:
+    def finish(self) -> None:
         for name in self._options.keys() - self._asked:
             if not isinstance(self._options[name], dict):
                 likely = difflib.get_close_matches(name, self._asked, 1)
                 hint = f"did you mean {likely[0]}?" if likely else "leave it out"
                 raise InputError(f"{name} has no bearing on this checkpoint; {hint}")
+        if wrong := "; ".join(self._disagreements):
+            warn(f"the tensors overrule the settings ({wrong}); check that those are this checkpoint's")
 
     def _value(self, name: str, default: Any) -> Any:
         if name in self:

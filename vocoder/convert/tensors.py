@@ -11,7 +11,7 @@ from vocoder.errors import require
 from vocoder.model import Conditioner, Network, Stage, limits
 from vocoder.pickles import Instance
 
-MAX_ENTRIES = 1 << 17
+MAX_ENTRIES = 1 << 16
 MAX_NAME = 256
 MAX_DERIVED = 1 << 26  # values in something that a converter builds from smaller tensors
 
@@ -43,8 +43,8 @@ def _children(parent: Any) -> Iterator[tuple[Any, Any]]:
                 yield from members.items()
     elif isinstance(parent, dict):
         yield from parent.items()
-    elif isinstance(parent, list | tuple):
-        yield from enumerate(parent)
+    elif isinstance(parent, list | tuple) and parent and not isinstance(parent[0], int | float | str):
+        yield from enumerate(parent)  # a list of numbers, such as every step's loss, is passed over
 
 
 class Tensors:
