@@ -16,7 +16,8 @@ from vocoder.engine.engine import Engine, as_samples, new_utterance, predict, sl
 from vocoder.errors import VocoderError, require
 from vocoder.files import PathLike
 from vocoder.mel.analysis import mel_for
-from vocoder.mel.intake import Mel, read_mel, split_batch
+from vocoder.mel.batches import split_batch
+from vocoder.mel.intake import Mel, read_mel
 from vocoder.model.load import ModelSource, load_model
 from vocoder.scheduler.batch import Item, Key, run_batch
 from vocoder.scheduler.rounds import Scheduler
@@ -35,8 +36,10 @@ class Vocoder:
     - `recipe`, `stats`: what the mel is in, if not the model's own recipe.
     """
 
-    def __init__(self, engine: Engine, arguments: dict[str, Any]) -> None:
-        self._engine, self._arguments = engine, arguments
+    def __init__(self, engine: Any = None, /, **arguments: Any) -> None:
+        require(isinstance(engine, Engine), "a Vocoder is made by Vocoder.load(), which takes the model and options")
+        self._engine: Engine = engine
+        self._arguments = arguments
         self._model = slots_of(engine).model
         self._scheduler = Scheduler(slots_of(engine))
 
@@ -61,7 +64,7 @@ class Vocoder:
         options: dict[str, Any] = {"device": device, "precision": precision, "max_streams": max_streams}
         engine = open_engine(load_model(model, **folder), **options)
         source = str(Path(model).absolute()) if isinstance(model, str | os.PathLike) else model
-        return cls(engine, {"model": source, **options, **folder})
+        return cls(engine, model=source, **options, **folder)
 
     @property
     def engine(self) -> Engine:

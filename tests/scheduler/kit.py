@@ -105,7 +105,7 @@ class Instant(ReferenceBackend):
 
 
 def voice_on(backend):
-    return Vocoder(Engine(backend), {})
+    return Vocoder(Engine(backend))
 
 
 def until(condition):
