@@ -62,9 +62,8 @@ class Weights:
                 past, newest = arrays[prefix + ".past"], arrays[prefix + ".newest"]
                 add(name, past if len(past) else newest, _from_panels(np.concatenate([past, newest]), tensor.shape[1]))
                 continue
-            packed = arrays[name] if name in arrays else arrays[kind][layer]
-            if kind == "speaker_bias":
-                packed = arrays[kind][:, layer]
+            its = np.s_[:, layer] if kind == "speaker_bias" else layer
+            packed = arrays[name] if name in arrays else arrays[kind][its]
             if kind.endswith(("bias", "embedding")):
                 add(name, packed, packed[..., : tensor.shape[-1]])
             else:
