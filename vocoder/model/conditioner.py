@@ -71,6 +71,8 @@ class Conditioner:
     def __post_init__(self) -> None:
         check_integer("the number of stages", len(self.stages), 1, limits.MAX_STAGES)
         check_integer("the hop", self.hop, 1, limits.MAX_HOP)
+        widest = max(np.cumprod([stage.unfold for stage in self.stages]) * [stage.outputs for stage in self.stages])
+        check_integer("the conditioner's values a frame", int(widest), 1, limits.MAX_FRAME_VALUES)
         check_integer("the conditioner's margin", self.margin, 0, limits.MAX_CONTEXT)
         check_integer("the conditioner's context", max(self.lookbehind, self.lookahead), 0, limits.MAX_CONTEXT)
         for index, (before, after) in enumerate(zip(self.stages, self.stages[1:], strict=False)):

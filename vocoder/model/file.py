@@ -3,6 +3,8 @@
 import dataclasses
 import hashlib
 import json
+import os
+import stat
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from vocoder.model.recipe import Recipe
 
 FORMAT_VERSION = 1
 METADATA_KEY = "vocoder"
+_LFS_POINTER = b"version https://git-lfs"
 
 Tensors = dict[str, np.ndarray]
 
@@ -34,9 +37,10 @@ def write(model: Model, path: PathLike) -> None:
 
 def read(path: PathLike) -> Model:
     try:
+        _check_file(path)
         with safetensors.safe_open(path, "numpy") as file:
             header = _header(file.metadata() or {})
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not iterable)
+            tensors = {name: _tensor(file, name) for name in file.keys()}  # noqa: SIM118 (not iterable)
         require(header["checksum"] == _checksum(header["model"], tensors), "it is damaged: its checksum does not match")
         return _model(header["model"], tensors)
     except InputError as error:
@@ -51,6 +55,21 @@ def read(path: PathLike) -> Model:
         ) from None
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"{path}: its settings are damaged ({type(error).__name__}: {error})") from None
+
+
+def _check_file(path: PathLike) -> None:
+    status = os.stat(path)
+    require(stat.S_ISREG(status.st_mode), "it is not a file on a disk")  # opening a pipe could wait for ever
+    size, most = status.st_size, limits.MAX_FILE_BYTES
+    require(size <= most, f"it has {size:,} bytes, over the limit of {most:,} for a model")
+    with open(path, "rb") as file:
+        require(file.read(len(_LFS_POINTER)) != _LFS_POINTER, "it is only a Git LFS pointer; run `git lfs pull`")
+
+
+def _tensor(file: Any, name: str) -> np.ndarray:
+    dtype = file.get_slice(name).get_dtype()
+    require(dtype in ("F16", "F32"), f"{name:.80} is {dtype}, but a model's tensors are float16 or float32")
+    return np.asarray(file.get_tensor(name))
 
 
 def _header(metadata: dict[str, str]) -> dict[str, Any]:
@@ -84,29 +103,39 @@ def _settings(part: Any) -> Any:
 
 
 def _model(settings: dict[str, Any], tensors: Tensors) -> Model:
-    unused = dict(tensors)
-    parts = {
+    unused, conditioner, recipe = dict(tensors), settings["conditioner"], settings["recipe"]
+    require(isinstance(settings["speakers"], list), "its list of speakers is damaged")
+    parts: dict[str, Any] = {
         "network": _network(settings["network"], unused),
-        "conditioner": settings["conditioner"] and _conditioner(settings["conditioner"], unused),
+        "conditioner": None if conditioner is None else _conditioner(conditioner, unused),
         "decoder": Decoder(
             table=unused.pop("decoder.table", None), mlsa=unused.pop("decoder.mlsa", None), **settings["decoder"]
         ),
-        "recipe": settings["recipe"] and Recipe(**settings["recipe"]),
+        "recipe": None if recipe is None else Recipe(**recipe),
         "stats": unused.pop("stats", None),
         "speakers": tuple(settings["speakers"]),
     }
-    require(not unused, f"it holds a tensor that no part of the model uses: {next(iter(unused), '')}")
+    require(not unused, f"it holds a tensor that no part of the model uses: {next(iter(unused), ''):.80}")
     return Model(**settings | parts)
 
 
 def _network(settings: dict[str, Any], tensors: Tensors) -> Network:
-    layers = range(len(settings["dilations"]))
+    layers = len(settings["dilations"])
+    limits.check_integer("the number of layers", layers, 1, limits.MAX_LAYERS)
     parts: dict[str, Any] = {name: tensors.pop(name, None) for name in INPUT_TENSORS + HEAD_TENSORS}
-    for name in LAYER_TENSORS:
-        present = f"layers.0.{name}" in tensors
-        parts[name] = np.stack([tensors.pop(f"layers.{layer}.{name}") for layer in layers]) if present else None
+    parts |= {name: _stack(name, layers, tensors) for name in LAYER_TENSORS}
     parts |= {"dilations": tuple(settings["dilations"]), "start": tuple(settings["start"])}
-    return Network(**settings | parts | {"sampler": Sampler(**settings["sampler"])})
+    parts["sampler"] = Sampler(**settings["sampler"])
+    return Network(**settings | parts)
+
+
+def _stack(kind: str, layers: int, tensors: Tensors) -> np.ndarray | None:
+    names = [f"layers.{layer}.{kind}" for layer in range(layers)]
+    if names[0] not in tensors:
+        return None
+    for name in names:
+        limits.check_tensor(name, tensors.get(name), *tensors[names[0]].shape)
+    return np.stack([tensors.pop(name) for name in names])
 
 
 def _conditioner(settings: dict[str, Any], tensors: Tensors) -> Conditioner:

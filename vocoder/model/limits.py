@@ -6,6 +6,7 @@ import numpy as np
 
 from vocoder.errors import require
 
+MAX_FILE_BYTES = 1 << 32
 MAX_LAYERS = 1024
 MAX_TAPS = 64
 MAX_WIDTH = 16_384
@@ -15,6 +16,7 @@ MAX_HISTORY = 1 << 28  # values a stream, over all layers
 MAX_PRIMING = 1 << 20
 MAX_STAGES = 64
 MAX_HOP = 1 << 14
+MAX_FRAME_VALUES = 1 << 23  # that any stage makes of one frame
 MAX_CONTEXT = 1024  # frames on either side
 MAX_SAMPLE_RATE = 768_000
 
@@ -30,7 +32,8 @@ def check_number(name: str, value: object, low: float = -1e30, high: float = 1e3
 
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    require(value in choices, f"{name} must be one of {', '.join(map(str, choices))}, not {value!r:.40}")
+    valid = isinstance(value, str | int) and value in choices  # 1.0 and NumPy's True equal a choice, but are not one
+    require(valid, f"{name} must be one of {', '.join(map(str, choices))}, not {value!r:.40}")
 
 
 def check_tensor(name: str, tensor: object, *shape: int | None) -> None:
