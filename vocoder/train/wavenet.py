@@ -37,6 +37,7 @@ def check_trainable(model: Model) -> None:
         not recipe.highpass and not recipe.emphasis,
         f"this model cannot be fine-tuned: its recipe, {recipe.name}, filters the audio before analysing it",
     )
+    require(recipe.logarithm, "this model cannot be fine-tuned: its mels are not logarithmic")
     require(model.decoder.mlsa is None, "a model with an MLSA filter cannot be fine-tuned")
 
 
