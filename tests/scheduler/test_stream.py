@@ -21,6 +21,7 @@ from tests.scheduler.kit import (
 from vocoder import Vocoder, VocoderError
 from vocoder.errors import InputError
 from vocoder.scheduler import stream as streams
+from vocoder.scheduler.jobs import Call
 
 MODELS = [tiny_model(), with_margin(tiny_model(priming=5, kind="logistic", O=6), 2), tiny_model(C=0)]
 
@@ -120,6 +121,20 @@ def test_close_ends_a_wait_for_audio_in_another_thread(model, watched):
     assert backend.entered.wait(PATIENCE)
     stream.close()
     assert reading.result(PATIENCE) == []
+
+
+def test_a_closed_stream_ends_quietly_though_its_voice_closes_next(model, watched, monkeypatch):
+    voice, backend = watched(1)
+    stream = voice.stream(mel_of(model, 20))
+
+    def wait_through_both(_):
+        stream.close()
+        backend.release()
+        voice.close()
+
+    backend.hold()
+    monkeypatch.setattr(Call, "wait", wait_through_both)
+    assert list(stream) == []
 
 
 def test_close_frees_the_slot_while_the_reader_is_blocked_in_its_source(model, watched):

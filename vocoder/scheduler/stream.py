@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vocoder.engine.backend import Utterance
-from vocoder.errors import InputError
+from vocoder.errors import InputError, VocoderError
 from vocoder.mel.arrays import as_array
 from vocoder.mel.intake import Mel, MelStream
 from vocoder.model import Model
@@ -33,11 +33,15 @@ class Stream:
         return self
 
     def __next__(self) -> np.ndarray:
-        if self._reader.closed:
-            raise StopIteration
-        self._reader.scheduler.check()  # before the lock, which a fork may have copied while held
-        with self._busy:
-            return next(self._chunks)
+        try:
+            if not self._reader.closed:
+                self._reader.scheduler.check()  # before the lock, which a fork may have copied while held
+                with self._busy:
+                    return next(self._chunks)
+        except VocoderError:
+            if not self._reader.closed:  # else whoever closed it has gone on to close the voice, say
+                raise
+        raise StopIteration
 
     def close(self) -> None:
         """Frees the slot and ends the iteration. Any thread may call it, also while another waits for a chunk."""
