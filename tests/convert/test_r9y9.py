@@ -107,6 +107,7 @@ def test_with_no_configuration_its_defaults_are_not_assumed(tmp_path, version, n
 @pytest.mark.parametrize(
     ("variant", "changes", "message"),
     [
+        ({}, {"global_gain_scale": None}, "cannot tell global_gain_scale"),
         ({}, {"stacks": 3}, "4 layers do not make 3 stacks"),
         ({}, {"input_type": "mulaw-quantize"}, "input_type must be one of raw, mulaw"),
         ({}, {"postprocess": "my_filter"}, "postprocess must be one of"),

@@ -22,7 +22,7 @@ _MARKS = {
     "causal.conv.weight": "kan-bayashi",
 }
 _COMPANIONS = {"nv-wavenet": "dilate_", "r9y9": "conv_layers.", "kan-bayashi": "dil_"}
-CONFIG_NAMES = {"nv-wavenet": "config.json", "r9y9": "hparams.json or preset", "kan-bayashi": "model.conf"}
+CONFIG_NAMES = {"nv-wavenet": "config.json", "r9y9": "hparams.json or other JSON", "kan-bayashi": "model.conf"}
 _STATS_NAMES = {"r9y9": "meanvar.joblib", "kan-bayashi": "stats.h5"}
 _JSON_MARKS = {"nv-wavenet": ("data_config", "wavenet_config"), "r9y9": ("stacks", "input_type")}
 

@@ -112,15 +112,15 @@ def _layers(tensors: Tensors, R: int, table: np.ndarray | None, old: bool) -> li
 def _skip_scales(settings: Settings, layers: int, old: bool) -> list[float]:
     if not old:
         return [layers**-0.5] * layers
-    if not settings.flag("legacy", _if_configured(settings, True)):
+    if not settings.flag("legacy", _if_omitted(settings, "legacy", True)):
         return [1.0] * layers
     # The running sum shrinks after every addition, and the first layer's output is not an addition.
     return [0.5 ** ((layers - max(index, 1)) / 2) for index in range(layers)]
 
 
-def _if_configured(settings: Settings, default: Any) -> Any:
+def _if_omitted(settings: Settings, name: str, default: Any) -> Any:
     """A configuration that omits a setting means its default. With no configuration at all, nothing is assumed."""
-    return default if settings.configured else None
+    return default if settings.configured and not settings.declared(name) else None
 
 
 def _dilations(settings: Settings, layers: int) -> tuple[int, ...]:
@@ -157,9 +157,9 @@ def _decoder(settings: Settings, classes: int, old: bool) -> Decoder:
     elif settings.text("input_type", choices=("raw", "mulaw")) == "mulaw":
         fields["mu"] = settings.integer("quantize_channels", 2, 1 << 24) - (0 if old else 1)
     if not old:
-        unset = "" if settings.declared("postprocess") else _if_configured(settings, "")
+        unset = "" if settings.declared("postprocess") else _if_omitted(settings, "postprocess", "")
         postprocess = settings.text("postprocess", unset, ("inv_preemphasis", "none", ""))
-        scale = settings.number("global_gain_scale", _if_configured(settings, 1))
+        scale = settings.number("global_gain_scale", _if_omitted(settings, "global_gain_scale", 1))
         fields |= {"emphasis": EMPHASIS * (postprocess == "inv_preemphasis"), "gain": 1 / scale if scale > 0 else 1.0}
     return Decoder(**fields)
 

@@ -109,9 +109,8 @@ class Settings:
             printable = isinstance(value, str | float) or (isinstance(value, int) and abs(value) < 1 << 64)
             require(printable, f"{name} must be a number or text of ordinary size, not this {type(value).__name__}")
             return value
-        config = f", or name the {self._config_name} that holds it with --config" if self._config_name else ""
-        require(
-            default is not None,
-            f"its tensors cannot tell {name}; give {_FLAGS.get(name, f'--set {name}=VALUE')} or a --preset{config}",
-        )
+        cure = _FLAGS.get(name, f"--set {name}=VALUE")
+        if self._config_name and not self.configured:
+            cure += f". No {self._config_name} was found beside it; --config names one, and --preset stands in for one"
+        require(default is not None, f"its files cannot tell {name}; give {cure}")
         return default

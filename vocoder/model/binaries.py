@@ -1,19 +1,21 @@
 """A folder of raw float32 files, one for each pointer that nv-wavenet's C API takes. Matrices are column-major."""
 
+import contextlib
 import json
 import math
+import os
 import re
 import shutil
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vocoder.errors import InputError, VocoderWarning, require
-from vocoder.files import PathLike, replacing
+from vocoder.errors import InputError, VocoderError, VocoderWarning, require
+from vocoder.files import PathLike
 from vocoder.model import limits, nv
 from vocoder.model.json_file import read_json
 from vocoder.model.limits import check_choice, check_integer
@@ -148,19 +150,33 @@ def write(model: Model, folder: PathLike, cond_input: Iterable[np.ndarray] | Non
         "R": width, "S": network.shape.S, "A": network.shape.A,
         "use_embed_tanh": network.embedding_tanh, "sample_rate": model.sample_rate,
     }  # fmt: skip
-    with replacing(target) as scratch:
-        scratch.mkdir()
-        try:
-            for name, values in files.items():
-                (scratch / f"{name}.bin").write_bytes(values.astype("<f4").tobytes("F"))
-            (scratch / SETTINGS).write_text(json.dumps(settings, indent=2) + "\n")
-            if cond_input is not None:
-                with open(scratch / "cond_input.bin", "wb") as file:
-                    file.writelines(_widen_gate(piece, width).astype("<f4").tobytes() for piece in cond_input)
-        except BaseException:
-            shutil.rmtree(scratch, ignore_errors=True)
-            raise
+    with _filling(target) as scratch:
+        for name, values in files.items():
+            (scratch / f"{name}.bin").write_bytes(values.astype("<f4").tobytes("F"))
+        (scratch / SETTINGS).write_text(json.dumps(settings, indent=2) + "\n")
+        if cond_input is not None:
+            with open(scratch / "cond_input.bin", "wb") as file:
+                file.writelines(_widen_gate(piece, width).astype("<f4").tobytes() for piece in cond_input)
     _warn_of_losses(model)
+
+
+@contextlib.contextmanager
+def _filling(target: Path) -> Iterator[Path]:
+    """Yields a scratch folder whose files appear in `target` only if the block succeeds."""
+    existing = target.is_dir()  # it may be a mount point or someone's working directory, so it is not replaced
+    scratch = (target if existing else target.parent) / f".binaries.{os.urandom(6).hex()}.part"
+    try:
+        scratch.mkdir()
+        yield scratch
+        if existing:
+            for path in list(scratch.iterdir()):
+                path.rename(target / path.name)
+        else:
+            scratch.rename(target)
+    except OSError as error:
+        raise VocoderError(f"cannot write {target}: {error.strerror or error}") from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _check_fits(network: Network) -> None:
