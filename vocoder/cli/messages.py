@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import logging
+import shutil
 import sys
 import warnings
 from collections.abc import Iterator
@@ -90,7 +91,9 @@ class Progress:
             from tqdm import tqdm
 
             shape = "{percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} {unit} [{elapsed}<{remaining}]"
-            self._bar = tqdm(total=total or 1e-9, unit=unit, bar_format=shape, leave=False, miniters=0)
+            columns, rows = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that claims a size of 0
+            size: dict[str, Any] = {"ncols": (columns or 80) - 1, "nrows": rows or 24}
+            self._bar = tqdm(total=total or 1e-9, unit=unit, bar_format=shape, leave=False, miniters=0, **size)
         self._per_unit = per_unit
 
     @property

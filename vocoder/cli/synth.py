@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from vocoder.cli.messages import Progress, Tally, say
 from vocoder.cli.options import add_model_options, add_recipe_options, load_voice, read_model
@@ -65,71 +65,75 @@ def _sampling(args: argparse.Namespace) -> dict[str, Any]:
     return {"seed": args.seed, "temperature": args.temperature, "speaker": args.speaker}
 
 
-def _load(args: argparse.Namespace, model: "Model", source: Input) -> list[tuple[int | None, str, Any, dict[str, Any]]]:
-    """For each mel in the file: its number if there are several, its name, its values and how to read them."""
+class _Loaded(NamedTuple):
+    """One of a file's mels."""
+
+    number: int | None  # if the file has several
+    name: str
+    values: Any
+    reading: dict[str, Any]
+
+
+def _load(args: argparse.Namespace, model: "Model", source: Input) -> Iterator[_Loaded]:
     from vocoder.mel.files import load_mels
 
     mels = load_mels(source.path, model, layout=args.layout, recipe=args.recipe, batch=args.batch)
-    several = len(mels) > 1
-    return [
-        (
-            index if several else None,
-            f"{source.path}, item {index}" if several else str(source.path),
-            mel,
-            {"layout": layout, "recipe": args.recipe, "stats": args.stats},
-        )
-        for index, (mel, layout) in enumerate(mels)
-    ]
+    for number, (values, layout) in enumerate(mels):
+        reading = {"layout": layout, "recipe": args.recipe, "stats": args.stats}
+        if len(mels) == 1:
+            yield _Loaded(None, str(source.path), values, reading)
+        else:
+            yield _Loaded(number, f"{source.path}, item {number}", values, reading)
 
 
 def _write_files(
     args: argparse.Namespace, model: "Model", inputs: list[Input], tally: Tally, progress: Progress
 ) -> None:
     from vocoder.audio import FORMATS
-    from vocoder.vocoder import prepare, synthesize_each
+    from vocoder.engine.engine import new_utterance
+    from vocoder.mel.intake import Mel
+    from vocoder.scheduler.batch import Item
+    from vocoder.vocoder import synthesize_each
 
-    suffix = f".{args.format or 'wav'}"
-    read = [*args.inputs, args.model, args.stats]
+    suffix, read = f".{args.format or 'wav'}", [*args.inputs, args.model, args.stats]
     outputs = Outputs(args.output, inputs, [suffix] if args.format else list(FORMATS), suffix, read)
 
-    def wanted(source: Input) -> Iterator[tuple[str, Path, Any, dict[str, Any]]]:
+    def done(path: Path) -> bool:
+        return bool(args.skip_existing) and os.path.isfile(path)
+
+    def check(source: Input) -> list[tuple[tuple[str, Path], Item]]:
+        items = []
         with tally.about(source.path):
-            done = args.skip_existing and os.path.isfile(outputs.path(source))
-            mels = [] if done else _load(args, model, source)
-            if done:
+            if done(outputs.path(source)):  # without reading it
                 outputs.claim(source)
-            claimed = [(name, outputs.claim(source, index), mel, reading) for index, name, mel, reading in mels]
-            return (each for each in claimed if not (args.skip_existing and os.path.isfile(each[1])))
-        return iter(())
+                return []
+            for mel in _load(args, model, source):
+                with tally.about(mel.name):
+                    if not done(path := outputs.claim(source, mel.number)):
+                        item = Item(new_utterance(model, **_sampling(args)), Mel(model, mel.values, **mel.reading))
+                        make_room(path)
+                        items.append(((mel.name, path), item))
+        return items
+
+    def pending() -> Iterator[tuple[tuple[str, Path], Item]]:
+        samples = files = 0
+        for count, source in enumerate(inputs, 1):
+            if items := check(source):
+                samples, files = samples + sum(len(item.mel) for _, item in items) * model.hop, files + 1
+                progress.expect(samples + (len(inputs) - count) * samples / files)  # if the rest are like these
+                yield from items
 
     # The engine, which may have to compile, is opened only if there is something for it to do.
-    work = ((drawn, *each) for drawn, source in enumerate(inputs, 1) for each in wanted(source))
-    if not (first := list(itertools.islice(work, 1))):
-        return
-
-    def items() -> Iterator[tuple[tuple[str, Path], Any]]:
-        samples, skipped = 0, first[0][0] - 1
-        for drawn, name, path, mel, reading in itertools.chain(first, work):
-            item = None
-            with tally.about(name):
-                checked = prepare(voice, mel, **_sampling(args), **reading)
-                make_room(path)
-                item = checked
-            if item:
-                samples += len(item.mel) * model.hop
-                progress.expect(samples * (len(inputs) - skipped) / (drawn - skipped))  # if the rest are like these
-                yield (name, path), item
-
-    with (
-        load_voice(args, model) as voice,
-        contextlib.closing(synthesize_each(voice, items(), progress.advance if progress.shown else None)) as results,
-    ):
-        for (name, path), audio in results:
-            with tally.about(name):
-                if isinstance(audio, VocoderError):
-                    raise audio
-                voice.save(path, audio)
-                say(str(path), sys.stdout)
+    work = pending()
+    if first := list(itertools.islice(work, 1)):
+        with load_voice(args, model) as voice:
+            results = synthesize_each(voice, itertools.chain(first, work), progress.advance if progress.shown else None)
+            for (name, path), audio in results:
+                with tally.about(name):
+                    if isinstance(audio, VocoderError):
+                        raise audio
+                    voice.save(path, audio)
+                    say(str(path), sys.stdout)
 
 
 def _is_pipe_or_device(output: str | None) -> bool:
@@ -145,9 +149,9 @@ def _stream(args: argparse.Namespace, model: "Model", inputs: list[Input], tally
     mels = []
     for source in inputs:
         with tally.about(source.path):
-            for _, name, mel, reading in _load(args, model, source):
-                with tally.about(name):
-                    mels.append(Mel(model, mel, **reading))
+            for loaded in _load(args, model, source):
+                with tally.about(loaded.name):
+                    mels.append(Mel(model, loaded.values, **loaded.reading))
     if not mels:
         return
     samples, step = sum(map(len, mels)) * model.hop, max(_PIECE // model.bins, 1)

@@ -134,7 +134,7 @@ class Orientation:
         require(
             array.shape[1:] in ((layers, gate), (layers * gate,)),
             f"this model has no conditioner, so it cannot take a mel: it takes cond_input, "
-            f"[samples, {layers}, {gate}], not the shape {array.shape}. For mels, convert its training checkpoint instead",
+            f"[samples, {layers}, {gate}], not the shape {array.shape}. For mels, convert its training checkpoint",
         )
         return array
 

@@ -14,12 +14,11 @@ SPEECH_DEVIATION = 1.9
 _REFERENCE = Recipe(name="tacotron2")
 
 # A log spectrum, less that mean, varies on three scales: (width in Hz, variance) of harmonics, formants and tilt.
-_SCALES = ((45, 0.5), (300, 0.5), (2500, 1.0))
+_SCALES = ((30, 0.5), (300, 0.5), (2500, 1.0))
 _LOUDNESS = 1e3  # the variance of its level, so large that a change of gain passes straight through
-_MISFIT = 0.01  # the variance by which a band's logarithm is not the mean of its frequencies' logarithms
-_TONAL = 0.2  # how far speech is tones, whose bands go by a window's height, and not noise, which goes by its energy
-_PEAKINESS = 0.2  # ln of a band's root mean square over its mean magnitude
-_EMPHASISED_PEAK = 0.6  # of speech, over its peak before pre-emphasis
+_MISFIT = 0.002  # the variance by which a band's logarithm is not the mean of its frequencies' logarithms
+_PEAKINESS = 0.1  # ln of a band's root mean square over its mean magnitude
+_EMPHASISED_PEAK = 0.7  # of speech, over its peak before pre-emphasis
 
 
 @functools.lru_cache(maxsize=32)
@@ -39,10 +38,8 @@ def band_map(source: Recipe, target: Recipe) -> tuple[np.ndarray | None, np.ndar
 @functools.lru_cache(maxsize=32)
 def typical_logs(recipe: Recipe) -> np.ndarray:
     """[bins]: the mean over speech of each band's natural logarithm."""
-    hertz, (shares, areas) = _frequencies(recipe), _shares(recipe)
-    response = np.abs(
-        np.exp(-2j * np.pi / recipe.sample_rate * np.outer(hertz, range(len(prefilter(recipe))))) @ prefilter(recipe)
-    )
+    hertz, (shares, areas), taps = _frequencies(recipe), _shares(recipe), prefilter(recipe)
+    response = np.abs(np.polyval(taps, np.exp(2j * np.pi * hertz / recipe.sample_rate)))
     magnitudes = np.interp(hertz, _SPEECH_HERTZ, _SPEECH_LEVELS) + np.log(response + 1e-3)
     magnitudes += _gain(recipe) - _gain(_REFERENCE) - np.log(_REFERENCE.n_fft / _REFERENCE.sample_rate)
     return recipe.power * shares @ magnitudes + np.log(areas)
@@ -50,9 +47,7 @@ def typical_logs(recipe: Recipe) -> np.ndarray:
 
 def _gain(recipe: Recipe) -> float:
     """ln of what the recipe multiplies a spectrum's magnitudes by, at all frequencies alike."""
-    taper = window(recipe)
-    noise, tones = np.sqrt(taper @ taper / recipe.sample_rate / 0.0174), taper.max()
-    gain = np.log(recipe.sample_rate) + (1 - _TONAL) * np.log(noise + 1e-9) + _TONAL * np.log(tones + 1e-9)
+    gain = 0.5 * np.log(np.square(window(recipe)).sum() * recipe.sample_rate + 1e-9)
     if recipe.emphasis and recipe.peak:
         gain -= np.log(_EMPHASISED_PEAK)
     return float(gain + _PEAKINESS * (recipe.power == 2))

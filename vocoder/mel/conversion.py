@@ -11,7 +11,7 @@ from vocoder.model.recipe import Recipe
 
 # Logs and weights are rounded to multiples of these, so float64 holds every sum exactly, in whatever order BLAS adds.
 _LOG_GRID, _WEIGHT_GRID, _LARGEST_LOG = 2.0**-12, 2.0**-20, 2.0**8
-_SINK, _SINK_RANGE = 2.0, 0.7
+_SINK, _SINK_RANGE = 1.0, 0.5  # as natural logs of magnitude: how far a floor sinks, and up to what height
 # Frames beyond samples / hop that each kind of padding gives, on average.
 _SURPLUS = {"centre": 0.5, "centre-zeros": 0.5, "hifigan": -0.5}
 

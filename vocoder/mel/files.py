@@ -5,7 +5,6 @@ import json
 import math
 import os
 import stat
-import warnings
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -152,9 +151,7 @@ def _read_npy(file: IO[bytes], size: int) -> np.ndarray | None:
     width = 2 if version == (1, 0) else 4
     require(int.from_bytes(file.read(width), "little") < min(size, 1 << 16), "its header is cut short or damaged")
     file.seek(npy.MAGIC_LEN)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of headers from Python 2
-        shape, fortran, dtype = (npy.read_array_header_1_0 if width == 2 else npy.read_array_header_2_0)(file)
+    shape, fortran, dtype = (npy.read_array_header_1_0 if width == 2 else npy.read_array_header_2_0)(file)
     if dtype.kind not in "fiucb":
         return None
     claimed, found = math.prod(shape) * dtype.itemsize, size - file.tell()

@@ -12,60 +12,41 @@ from vocoder.mel.recipes import find_recipe
 from vocoder.mel.scales import silence
 from vocoder.mel.stats import read_stats
 from vocoder.model import Model
+from vocoder.model.recipe import Recipe
 
 _BLOCK = 1 << 16  # values looked at together
 _UNDERSHOOT = 4.6  # 40 dB, as a natural log. Values further below the floor are logarithms of next to nothing.
+_NO_STATS = (
+    "this model takes standardised mels, but its file has no statistics to convert with; "
+    "leave out recipe and stats, or convert the model again with --stats"
+)
 
 
 class _Reader:
     """What one utterance's options mean, and what its frames have shown so far."""
 
     def __init__(self, model: Model, layout: str | None, recipe: Any, stats: Any) -> None:
-        own = model.recipe
-        self._named = recipe is not None or stats is not None
+        own, self._named = model.recipe, recipe is not None or stats is not None
+        own_stats = model.stats if own and own.standardised else None
+        source, source_stats = own, own_stats
         self.conversion: Conversion | None = None
-        self._source, self._lacks_stats = own, False
-        source_stats = model.stats if own and own.standardised else None
         if self._named:
-            source_stats = self._choose_source(model, recipe, stats, source_stats)
-        source = self._source
+            own = _target(model)
+            source = own if recipe is None else find_recipe(recipe, own)
+            if source is not own or stats is not None:
+                require(own_stats is not None or not own.standardised, _NO_STATS)
+                source_stats = None if stats is None else read_stats(stats, source)
+                self.conversion = Conversion(source, source_stats, own, own_stats)
+        self._source = source
+        self._lacks_stats = bool(source and source.standardised and source_stats is None and self.conversion)
+        if source and source.standardised and source_stats is None and not self.conversion:
+            source_stats = read_stats("typical", source)  # only to place the floor
+        self._floor, self._lowest = _floors(source, source_stats)
+        self._zero_is_loud = source is not None and (source_stats is not None or self._floor != 0)
         self.bins = source.bins if source else model.bins
         self.orientation = Orientation(model, self.bins, layout)
-        self._floor: Any = None
-        self._lowest: Any = -np.inf
-        if source:
-            self._floor = silence(source)
-            if source.logarithm:
-                self._lowest = self._floor - _UNDERSHOOT * source.scale
-            if source_stats is None and source is own and source.standardised:
-                source_stats = read_stats("typical", source)
-            if source_stats is not None:
-                mean, deviation = source_stats.astype(np.float32)
-                self._floor, self._lowest = (self._floor - mean) / deviation, (self._lowest - mean) / deviation
-        self._zero_is_loud = source is not None and (source_stats is not None or silence(source) != 0)
-        self._floored = self._warned = False
-        self._evidence, self._zeros, self.frames = Evidence(), 0, 0
-
-    def _choose_source(self, model: Model, recipe: Any, stats: Any, own_stats: np.ndarray | None) -> np.ndarray | None:
-        """Returns the statistics that the mel is standardised with."""
-        own = model.recipe
-        if own is None:
-            takes = "its features as they are" if model.conditioner else "cond_input"
-            raise InputError(
-                f"this model has no mel recipe to convert to: it takes {takes}; leave out recipe and stats"
-            )
-        source = self._source = own if recipe is None else find_recipe(recipe, own)
-        if source is own and stats is None:
-            return own_stats
-        require(
-            own_stats is not None or not own.standardised,
-            "this model takes standardised mels, but its file has no statistics to convert with; "
-            "leave out recipe and stats, or convert the model again with --stats",
-        )
-        source_stats = None if stats is None else read_stats(stats, source)
-        self._lacks_stats = source.standardised and stats is None
-        self.conversion = Conversion(source, source_stats, own, own_stats)
-        return source_stats
+        self.frames, self._evidence = 0, Evidence()
+        self._floored = self._padded = self._warned = False
 
     def examine(self, frames: np.ndarray) -> None:
         """Takes in the utterance's next frames, a block at a time. Refuses those that are not numbers."""
@@ -73,9 +54,9 @@ class _Reader:
         spoken = len(frames)
         if spoken and self._zero_is_loud and frames[-1, 0] == 0:
             spoken = _without_padding(frames, step)
-            self._zeros += len(frames) - spoken
             if not spoken and not self._evidence.count:  # nothing but zeros is silence in another recipe
-                spoken, self._zeros = len(frames), 0
+                spoken = len(frames)
+            self._padded |= spoken < len(frames)
         for start in range(0, spoken, step):
             block = frames[start : min(start + step, spoken)]
             if block.dtype != np.float32 or not block.flags.forc:
@@ -104,8 +85,8 @@ class _Reader:
             raise InputError(verdict.message)
         if self._warned:
             return
-        self._warned = bool(self._zeros or verdict)
-        if self._zeros:
+        self._warned = bool(self._padded or verdict)
+        if self._padded:
             warn(
                 "the mel ends in frames of zeros, which are very loud in a log mel; "
                 "if they are a batch's padding, pass lengths= or cut them off"
@@ -117,6 +98,25 @@ class _Reader:
         """Frames that have been examined, as finite float32."""
         block = as_block(frames)
         return np.where(block < self._lowest, np.float32(self._floor), block) if self._floored else block
+
+
+def _target(model: Model) -> Recipe:
+    if model.recipe is None:
+        takes = "its features as they are" if model.conditioner else "cond_input"
+        raise InputError(f"this model has no mel recipe to convert to: it takes {takes}; leave out recipe and stats")
+    return model.recipe
+
+
+def _floors(recipe: Recipe | None, stats: np.ndarray | None) -> tuple[Any, Any]:
+    """Silence, and the value below which everything is taken for it. With statistics, each is one for every bin."""
+    if recipe is None:
+        return None, -np.inf
+    floor = silence(recipe)
+    lowest = floor - _UNDERSHOOT * recipe.scale
+    if stats is None:
+        return floor, lowest
+    mean, deviation = stats.astype(np.float32)
+    return (floor - mean) / deviation, (lowest - mean) / deviation
 
 
 def _without_padding(frames: np.ndarray, step: int) -> int:

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from tests.cli.running import ON_CPU, TINY, save
+from tests.mel.samples import mel_in, model_for, model_without_conditioner, syllables
+from vocoder.audio import write_audio
+from vocoder.cuda.presence import gpu_present
+from vocoder.engine.choice import open_engine
+from vocoder.engine.engine import slots_of
+
+
+def test_a_model_and_its_kernel(vocoder):
+    status, out, _ = vocoder("info", "tiny.safetensors", "--device", "cpu")
+    with open_engine(model_for(), device="cpu") as engine:
+        assert slots_of(engine).backend.description in out
+    assert status == 0 and all(words in out for words in ("22050 Hz", "2 layers", "tacotron2", "softmax"))
+
+
+def test_a_model_with_no_conditioner(vocoder):
+    model_without_conditioner().save("bare")
+    assert "cond_input, [samples, 2, 16]" in vocoder("info", "bare", "--device", "cpu").out
+
+
+def test_the_machine(vocoder):
+    status, out, errors = vocoder("info", *TINY)
+    assert (status, errors) == (0, []) and "cores" in out and "hifigan" in out
+    assert gpu_present() or "not used: " in out
+
+
+@pytest.mark.parametrize(
+    ("mel", "words"),
+    [
+        (mel_in(), ["(130, 80), float32", "natural log (tacotron2", "130 frames", "accepted"]),
+        (mel_in("autovc"), ["[0, 1] (r9y9-0.1, autovc", "refused"]),
+        (mel_in(frames=80), ["suspect", "layout"]),
+        (np.full((80, 2), np.nan), ["refused", "NaN"]),
+        (np.zeros((513, 9)), ["refused", "linear spectrogram"]),
+    ],
+)
+def test_a_mel(vocoder, mel, words):
+    save("a.npy", mel)
+    status, out, errors = vocoder("info", "a.npy", *ON_CPU)
+    assert (status, errors) == (0, []) and all(word in out for word in words)
+
+
+def test_audio(vocoder):
+    write_audio("a.flac", syllables(), 22_050)
+    assert "1.50 s at 22050 Hz" in vocoder("info", "a.flac").out
+
+
+def test_no_such_file(vocoder):
+    status, _, (error,) = vocoder("info", "absent")
+    assert status == 2 and "No such file" in error

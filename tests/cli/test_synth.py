@@ -1,0 +1,165 @@
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.cli.running import ON_CPU, files, samples, save
+from tests.mel.samples import mel_in, model_for, model_without_conditioner, some_stats
+from vocoder import Vocoder
+from vocoder.audio import to_pcm
+
+
+def spoken(mel, model=None, **options):
+    with Vocoder.load(model or model_for(), device="cpu") as voice:
+        return to_pcm(voice.synthesize(mel, **options))
+
+
+def test_a_mel_becomes_a_wav_beside_it(vocoder):
+    assert vocoder("synth", "a.npy", "--seed", 5, "--temperature", 0.5, *ON_CPU) == (0, "a.wav\n", [])
+    assert soundfile.info("a.wav").samplerate == 22_050
+    np.testing.assert_array_equal(samples("a.wav"), spoken(np.load("a.npy"), seed=5, temperature=0.5))
+
+
+@pytest.mark.parametrize("frames", [0, 1, 4])
+def test_the_shortest_mels(vocoder, frames):
+    save("a.npy", mel_in(frames=frames))
+    assert vocoder("synth", "a.npy", *ON_CPU).status == 0
+    assert len(samples("a.wav")) == frames * model_for().hop
+
+
+def test_a_folder_is_mirrored_and_each_file_equals_its_solo_run(vocoder):
+    lengths = {"x": 30, "v1.2/y.z": 7, **{f"many/{count}": count for count in range(1, 9)}}
+    for name, frames in lengths.items():
+        save(f"in/{name}.npy", mel_in(frames=frames))
+    Path("in/._x.npy").write_bytes(b"\0\5\26\7")
+    Path("in/notes.md").write_text("not a mel")
+    assert vocoder("synth", "in", "in/x.npy", "-o", "out", "--format", "flac", "--max-streams", 2, *ON_CPU).status == 0
+    assert files("out") == sorted(f"{name}.flac" for name in lengths)
+    for name, frames in lengths.items():
+        np.testing.assert_array_equal(samples(f"out/{name}.flac"), spoken(mel_in(frames=frames)))
+
+
+@pytest.mark.parametrize(("name", "container"), [("new/b.flac", "FLAC"), ("b.ogg", "OGG"), ("b.WAV", "WAV")])
+def test_the_extension_names_the_format(vocoder, name, container):
+    assert vocoder("synth", "a.npy", "-o", name, *ON_CPU).status == 0
+    assert soundfile.info(name).format == container
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_list_files_as_people_save_them(vocoder, encoding):
+    for name in ("set/é 1.npy", "set/sub/b.npy", "set/c.npy", "set/d.npy"):
+        save(name)
+    lines = ["# chapter one", ' "é 1.npy" ', "", "sub\\b.npy", "c.npy|A transcript.", "id7 d.npy", "a.npy"]
+    Path("set/list.txt").write_bytes("\r\n".join(lines).encode(encoding))
+    assert vocoder("synth", "set/list.txt", "-o", "out", *ON_CPU).errors == []
+    assert files("out") == ["a.wav", "b.wav", "c.wav", "d.wav", "é 1.wav"]
+
+
+def test_bad_files_are_reported_and_the_rest_made(vocoder):
+    save("nan.npy", np.full((80, 3), np.nan))
+    save("db.npy", mel_in("tacotron2-db"))
+    Path("cut.npy").write_bytes(Path("a.npy").read_bytes()[:-9])
+    os.mkdir("empty")
+    bad = ["empty", "absent.txt", "nan.npy", "db.npy", "cut.npy", "absent.npy"]
+    status, _, errors = vocoder("synth", *bad, "a.npy", "-o", "out", *ON_CPU)
+    assert (status, files("out")) == (2, ["a.wav"])
+    assert [line.count(name) for name, line in zip(bad, errors, strict=True)] == [1] * len(bad)
+
+
+def test_a_warning_names_each_file_once(vocoder):
+    save("b.npy", mel_in(frames=80))
+    save("c.npy", mel_in(frames=80))
+    for output in ("out", "-"):
+        status, _, errors = vocoder("synth", "a.npy", "b.npy", "c.npy", "-o", output, *ON_CPU)
+        assert (status, [line[:24] for line in errors]) == (0, ["vocoder: warning: b.npy:", "vocoder: warning: c.npy:"])
+    assert vocoder("synth", "b.npy", "--layout", "frames-first", *ON_CPU).errors == []
+
+
+def test_results_never_overwrite_each_other(vocoder):
+    save("other/a.npy", mel_in(frames=3))
+    for resume in ([], ["--skip-existing"]):
+        status, _, (error,) = vocoder("synth", "a.npy", "other/a.npy", "-o", "out", *resume, *ON_CPU)
+        assert status == 2 and "other/a.npy" in error and "overwrite" in error
+        assert len(samples("out/a.wav")) == 20 * model_for().hop
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("victim", ["a.npy", "tiny.safetensors"])
+def test_results_never_overwrite_an_input(vocoder, link, victim):
+    before = Path(victim).read_bytes()
+    link(victim, "a.wav")
+    status, _, (error,) = vocoder("synth", "a.npy", *ON_CPU)
+    assert status == 2 and "overwrite the input" in error and Path(victim).read_bytes() == before
+
+
+def test_skip_existing_resumes(vocoder):
+    save("b.npy")
+    Path("a.wav").write_text("kept")
+    assert vocoder("synth", "a.npy", "b.npy", "--skip-existing", *ON_CPU) == (0, "b.wav\n", [])
+    assert Path("a.wav").read_text() == "kept"
+    assert vocoder("synth", "a.npy", *ON_CPU).status == 0 and len(samples("a.wav"))
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["-o", "one.wav"], "give -o a folder"),
+        (["-o", "one.mp3"], ".wav or .flac or .ogg"),
+        (["-o", "-", "--format", "ogg"], "only WAV"),
+        (["--seed", "-1"], "seed"),
+        (["--speaker", "3"], "no speakers"),
+        (["--recipe", "mine"], "tacotron2"),
+        (["--stats", "absent.npy"], "absent.npy"),
+        (["--device", "tpu"], "device"),
+        (["--model", "a.npy"], "a.npy"),
+        (["--seed", "x"], "vocoder synth --help"),
+    ],
+)
+def test_a_bad_option_is_one_line_and_makes_nothing(vocoder, options, words):
+    save("b.npy")
+    status, out, (error,) = vocoder("synth", "a.npy", "b.npy", *ON_CPU, *options)
+    assert (status, out, files()) == (2, "", ["a.npy", "b.npy", "tiny.safetensors"]) and words in error
+
+
+def test_recipe_and_statistics_convert(vocoder):
+    mean, deviation = stats = some_stats()
+    save("in/stats.npy", stats)
+    save("in/b.npy", mel := (mel_in("espnet-24k") - mean) / deviation)
+    options = ["--recipe", "espnet-24k", "--stats", "in/stats.npy", *ON_CPU]
+    assert vocoder("synth", "in", *options) == (0, f"{Path('in/b.wav')}\n", [])
+    np.testing.assert_array_equal(samples("in/b.wav"), spoken(mel, recipe="espnet-24k", stats=stats))
+    assert vocoder("synth", "in", "-o", "-", *options).out.encode("latin-1") == Path("in/b.wav").read_bytes()
+
+
+def test_standard_output_gets_one_wav_of_all_the_mels(vocoder):
+    save("b.npy", mel_in(frames=7))
+    status, out, errors = vocoder("synth", "a.npy", "absent.npy", "b.npy", "-o", "-", *ON_CPU)
+    assert (status, len(errors)) == (2, 1)
+    wanted = np.concatenate([spoken(np.load(name)) for name in ("a.npy", "b.npy")])
+    np.testing.assert_array_equal(samples(io.BytesIO(out.encode("latin-1"))), wanted)
+
+
+@pytest.mark.parametrize("name", ["cond_input.pt", "cond_input.bin"])
+def test_a_batch_of_cond_input_gives_a_file_each(vocoder, name):
+    torch, model = pytest.importorskip("torch"), model_without_conditioner()
+    model.save("tiny.safetensors")
+    values = np.random.default_rng(0).standard_normal((3, 50, 2, 16), np.float32)
+    torch.save(torch.tensor(values).permute(3, 0, 2, 1), "cond_input.pt")
+    values.transpose(1, 2, 0, 3).tofile("cond_input.bin")
+    assert vocoder("synth", name, "--batch", 3, "-o", "out.wav", *ON_CPU).status == 0
+    for index, conditioning in enumerate(values):
+        np.testing.assert_array_equal(samples(f"out_{index}.wav"), spoken(conditioning, model))
+    status, _, (error,) = vocoder("synth", "a.npy", *ON_CPU)
+    assert status == 2 and "no conditioner" in error and "cond_input" in error
+
+
+def test_nv_wavenets_own_files(vocoder, shared):
+    folder = shared / "checkpoints"
+    for name, output in (("nv_binaries/cond_input.bin", "bin.wav"), ("nv_exported/cond_input.pt", "pt.wav")):
+        options = ["--model", folder / "nv_binaries", "--sample-rate", 16_000, "--device", "cpu"]
+        assert vocoder("synth", folder / name, "-o", output, *options).errors == []
+    assert len(samples("bin.wav")) == 300
+    np.testing.assert_array_equal(samples("bin.wav"), samples("pt.wav"))

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from tests.mel.samples import FLOOR, mel_in, model_for
+from vocoder.errors import InputError, VocoderWarning
+from vocoder.mel.batches import split_batch
+from vocoder.mel.intake import read_mel
+
+
+def padded(lengths, recipe="tacotron2", filler=0.0):
+    mel = mel_in(recipe)
+    return np.stack([np.pad(mel[:n], ((0, max(lengths) - n), (0, 0)), constant_values=filler) for n in lengths])
+
+
+def read_batch(mels, model=None, recipe=None, **options):
+    model = model or model_for()
+    split = split_batch(model, mels, recipe=recipe, **options)
+    return [read_mel(model, mel, layout=layout, recipe=recipe) for mel, layout in split]
+
+
+@pytest.mark.parametrize(
+    "form", [np.asarray, lambda batch: batch.transpose(0, 2, 1), list, lambda batch: batch[:, None]]
+)
+def test_items_are_cut_to_their_lengths(form):
+    lengths = [100, 80, 0, 1]  # 80 frames would be ambiguous alone
+    for frames, length in zip(read_batch(form(padded(lengths, filler=np.nan)), lengths=lengths), lengths, strict=True):
+        np.testing.assert_array_equal(frames, mel_in(frames=length))
+
+
+def test_tensors_with_tensors_of_lengths():
+    torch = pytest.importorskip("torch")
+    batch, lengths = torch.tensor(padded([9, 4]), requires_grad=True), torch.tensor([9, 4])
+    for form in (lengths, list(lengths)):
+        assert [len(frames) for frames in read_batch(batch, lengths=form)] == [9, 4]
+
+
+def test_a_batch_with_other_bins():
+    assert len(read_batch(padded([50, 47], "vocos"), recipe="vocos", lengths=[50, 47])[1]) == 43
+
+
+@pytest.mark.parametrize("shortest", [2, 99])
+def test_zero_padding_without_lengths_is_warned_of_and_never_refused(shortest):
+    with pytest.warns(VocoderWarning, match=r"zeros.*very loud.*lengths") as caught:
+        assert [len(frames) for frames in read_batch(padded([100, shortest]))] == [100, 100]
+    assert len(caught) == 1
+
+
+def test_padding_that_is_silence_needs_no_warning():
+    assert len(read_batch(padded([100, 30], filler=FLOOR))) == 2
+    assert len(read_batch(padded([90, 30], "autovc"), model_for("autovc"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("mels", "lengths", "words"),
+    [
+        (padded([5, 3]), [5], "2 mels, but lengths has 1"),
+        (padded([5, 3]), [5, 6], "item 1 .* 6 frames, but it has 5"),
+        (padded([5, 3]), [-1, 3], "item 0 .* -1 frames"),
+        (padded([5, 3]), [1.0, 0.6], "relative lengths"),
+        (mel_in(), None, "three dimensions"),
+        ({"mel": mel_in()}, None, "not a dict"),
+        (None, None, "not a NoneType"),
+    ],
+)
+def test_bad_batches(mels, lengths, words):
+    with pytest.raises(InputError, match=words):
+        read_batch(mels, lengths=lengths)

@@ -1,0 +1,114 @@
+import contextlib
+import os
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.mel.samples import syllables
+from vocoder.audio import as_mono, read_audio, resample, write_audio
+from vocoder.errors import InputError, VocoderError, VocoderWarning
+
+
+@pytest.mark.parametrize(
+    ("name", "container", "error"), [("a.wav", "WAV", 2e-5), ("a.FLAC", "FLAC", 2e-5), ("a.ogg", "OGG", 0.05)]
+)
+def test_the_extension_names_the_format_and_the_header_the_rate(tmp_path, name, container, error):
+    write_audio(tmp_path / name, syllables(), 22_050)
+    audio, rate = read_audio(tmp_path / name)
+    assert (soundfile.info(tmp_path / name).format, rate, os.listdir(tmp_path)) == (container, 22_050, [name])
+    np.testing.assert_allclose(audio, syllables(), atol=error)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac"])
+def test_full_scale_is_clipped_and_never_wrapped(tmp_path, name):
+    write_audio(tmp_path / name, [1.0, 1.8, -1.0, -1.8, 0.5], 16_000)
+    assert soundfile.read(tmp_path / name, dtype="int16")[0].tolist() == [32767, 32767, -32768, -32768, 16384]
+
+
+@pytest.mark.parametrize(
+    ("name", "audio", "rate", "words"),
+    [
+        ("a.mp4", [0.0], 8000, r"\.wav, \.flac, \.ogg"),
+        ("a.wav", [np.nan], 8000, "NaN"),
+        ("a.wav", np.zeros((80, 200)), 8000, "shape"),
+        ("a.ogg", [0.0], 384_000, "384000 Hz"),
+        ("a.flac", [], 8000, "cannot be empty"),
+        ("absent/a.wav", [0.0], 8000, "No such file"),
+    ],
+)
+def test_what_cannot_be_written_leaves_nothing(tmp_path, name, audio, rate, words):
+    with pytest.raises(VocoderError, match=words):
+        write_audio(tmp_path / name, audio, rate)
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg"])
+@pytest.mark.parametrize("short_by", [1, 3000])
+def test_running_out_of_room_keeps_the_old_file(tmp_path, name, short_by):
+    resource = pytest.importorskip("resource")
+    write_audio(tmp_path / name, syllables(), 22_050)
+    old, limits = (tmp_path / name).read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(old) - short_by, limits[1]))
+    try:
+        with pytest.raises(VocoderError, match=f"cannot write .*{name}: File too large"):
+            write_audio(tmp_path / name, syllables(), 22_050)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert os.listdir(tmp_path) == [name] and (tmp_path / name).read_bytes() == old
+
+
+def test_a_pipe_is_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "a.wav")
+    with pytest.raises(VocoderError, match="not a regular file"):
+        write_audio(tmp_path / "a.wav", [0.0], 8000)
+    assert (tmp_path / "a.wav").is_fifo()
+
+
+@pytest.mark.parametrize(
+    "audio",
+    [
+        np.array([0.5, -0.25, 0]),
+        np.array([[0.5, -0.25, 0]], ">f4"),
+        np.array([[1, -0.5, 0.1], [0, 0, -0.1]]),
+        np.array([[1, -0.5, 0.1], [0, 0, -0.1]]).T,
+        np.array([16384, -8192, 0], np.int16),
+        np.array([2**30, -(2**29), 0], np.int32),
+        np.array([192, 96, 128], np.uint8),
+    ],
+)
+def test_arrays_of_audio(audio):
+    assert as_mono(audio).tolist() == [0.5, -0.25, 0]
+
+
+def test_floats_on_the_scale_of_integers_are_warned_of():
+    with pytest.warns(VocoderWarning, match="32768"):
+        as_mono(syllables() * 32768)
+
+
+def test_resampling_keeps_a_tone():
+    def tone(rate):
+        return np.sin(2 * np.pi * 440 * np.arange(rate) / rate).astype(np.float32)
+
+    np.testing.assert_allclose(resample(tone(48_000), 48_000, 22_050)[500:-500], tone(22_050)[500:-500], atol=1e-4)
+
+
+@pytest.mark.parametrize("rate", [0, -1, None, "22050", float("nan"), 1])
+def test_bad_rates(rate):
+    with pytest.raises(InputError, match="rate"):
+        resample(syllables(), rate, 22_050)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg"])
+@given(data=st.data())
+def test_a_damaged_file_ends_in_audio_or_our_own_error(tmp_path, name, data):
+    write_audio(tmp_path / name, syllables()[:2000], 22_050)
+    damaged = bytearray((tmp_path / name).read_bytes())
+    places = st.integers(0, len(damaged) - 1) | st.integers(0, 63)
+    for place, byte in data.draw(st.lists(st.tuples(places, st.integers(0, 255)), max_size=4)):
+        damaged[place] = byte
+    (tmp_path / name).write_bytes(damaged[: data.draw(st.none() | places)])
+    with contextlib.suppress(InputError):
+        assert np.isfinite(read_audio(tmp_path / name)[0]).all()
