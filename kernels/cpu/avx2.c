@@ -3,9 +3,12 @@
 
 #ifdef __x86_64__
 
+// Before the target changes, which Clang would apply to their functions too.
 #include <float.h>
 #include <immintrin.h>
 #include <math.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #ifdef __clang__

@@ -1,12 +1,13 @@
 // The CPU kernel's data. vocoder/cpu/kernel.py mirrors these structures, and Python owns all the memory behind them.
 //
 // Weights are shared and read-only. A slot's state belongs to the one work that names it. Each thread has its own
-// scratch and its own works, so threads meet only when they are joined.
+// scratch and its own works, so threads meet only when they are joined (but see partner.h).
 //
 // Every output of a product is one chain of multiply-adds in the order of its inputs, however many rows share the
 // pass over the weights. That is why chunks, batches and threads cannot change a stream's bits.
 #pragma once
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -102,7 +103,10 @@ typedef struct {
 typedef struct {
   Int (*scratch_floats)(const Network *network, Int streams);
   // `works` are longest first, and no more than `scratch` was sized for.
-  void (*advance)(const Network *network, Work *const *works, Int count, float *scratch);
+  void (*advance)(const Network *network, Work *const *works, Int count, int spare_core, float *scratch);
 } Routines;
+
+// Returns 0 if there is no thread to be had, which callers must survive.
+int start_thread(pthread_t *thread, void *(*function)(void *), void *argument);
 
 extern const Routines portable_routines, avx2_routines;

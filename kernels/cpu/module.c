@@ -1,7 +1,6 @@
 // The Python module: picks an instruction set, and deals works out to threads with the GIL released.
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
-#include <pthread.h>
 
 #include "kernel.h"
 
@@ -29,7 +28,7 @@ typedef struct {
   Int count, first, threads;
   float *scratch;
   pthread_t thread;
-  int started;
+  int started, spare_core;
 } Share;
 
 static void *do_share(void *argument) {
@@ -39,19 +38,24 @@ static void *do_share(void *argument) {
     Work *works[GROUP];
     const Int count = left / groups;
     for (Int s = 0; s < count; s++, next += share->threads) works[s] = &share->works[next];
-    share->routines->advance(share->network, works, count, share->scratch);
+    share->routines->advance(share->network, works, count, share->spare_core, share->scratch);
     left -= count;
   }
   return NULL;
 }
 
-// Threads last for one call: starting them costs a thousandth of it, and leaves none to idle, close or lose in a fork.
-static void do_shares(Share *shares, Int threads) {
+// Threads last for one call: that costs little beside the call, and leaves none to idle, to close or to lose in a fork.
+int start_thread(pthread_t *thread, void *(*function)(void *), void *argument) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
-  for (Int i = 1; i < threads; i++) shares[i].started = !pthread_create(&shares[i].thread, &attributes, do_share, &shares[i]);
+  const int started = !pthread_create(thread, &attributes, function, argument);
   pthread_attr_destroy(&attributes);
+  return started;
+}
+
+static void do_shares(Share *shares, Int threads) {
+  for (Int i = 1; i < threads; i++) shares[i].started = start_thread(&shares[i].thread, do_share, &shares[i]);
   for (Int i = 0; i < threads; i++) {
     if (shares[i].started) pthread_join(shares[i].thread, NULL);
     else do_share(&shares[i]);
@@ -61,14 +65,24 @@ static void do_shares(Share *shares, Int threads) {
 static PyObject *run(PyObject *module, PyObject *arguments) {
   unsigned long long network, works, scratch;
   long long count, threads, stride;
-  int portable;
-  if (!PyArg_ParseTuple(arguments, "KKLKLLp", &network, &works, &count, &scratch, &stride, &threads, &portable)) return NULL;
+  int spare_core, portable;
+  if (!PyArg_ParseTuple(arguments, "KKLKLLpp", &network, &works, &count, &scratch, &stride, &threads, &spare_core,
+                        &portable)) {
+    return NULL;
+  }
   threads = least(least(threads, count), MAX_THREADS);
   Share shares[MAX_THREADS];
   for (Int i = 0; i < threads; i++) {
-    shares[i] = (Share){.routines = portable ? &portable_routines : best, .network = (const Network *)(uintptr_t)network,
-                        .works = (Work *)(uintptr_t)works, .count = count, .first = i, .threads = threads,
-                        .scratch = (float *)(uintptr_t)scratch + i * stride};
+    shares[i] = (Share){
+        .routines = portable ? &portable_routines : best,
+        .network = (const Network *)(uintptr_t)network,
+        .works = (Work *)(uintptr_t)works,
+        .count = count,
+        .first = i,
+        .threads = threads,
+        .scratch = (float *)(uintptr_t)scratch + i * stride,
+        .spare_core = spare_core,
+    };
   }
   Py_BEGIN_ALLOW_THREADS
   do_shares(shares, threads);

@@ -5,26 +5,40 @@
 #pragma once
 
 #include "conditioner.h"
+#include "partner.h"
 #include "sampling.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 // The streams that still have steps to take come first. Each array has a vector for each stream.
 typedef struct {
   const Network *network;
   Work *const *works;
-  Int count, done;     // streams still running, and the steps that each has taken
-  float *gates;        // [count][steps of the block][L][padded(2H)]
-  float *probabilities;
-  float *x[GROUP], *h[GROUP], *skip[GROUP], *hidden[GROUP], *outputs[GROUP];
-  float *conditioner[GROUP];
+  Int count;     // streams still running
+  Int done;      // steps that each has taken
+  Int steps;     // of the current block
+  float *gates;  // [count][steps][L][padded(2H)]
+  float *x[GROUP], *h[GROUP], *skip[GROUP], *hidden[GROUP], *outputs[GROUP], *probabilities;
+  float *stage_rows[GROUP];
   Rows conditioning[GROUP];  // the input of the conditioner's last stage
-  Int steps;                 // of the block
+  int partnered;             // the partner has this step's skip products
+  Partner partner;
 } Group;
 
 typedef const float *const *Inputs;
 
+// A gap follows each part of the scratch, so that AddressSanitizer sees one overrun into the next.
 INLINE float *take(float *scratch, Int *used, Int floats) {
-  *used += padded(floats);
-  return scratch ? scratch + *used - padded(floats) : NULL;
+  const Int gap = 16, start = *used;
+  *used += padded(floats) + gap;
+  if (!scratch) return NULL;
+#ifdef __SANITIZE_ADDRESS__
+  ASAN_UNPOISON_MEMORY_REGION(scratch + start, padded(floats) * sizeof(float));
+  ASAN_POISON_MEMORY_REGION(scratch + *used - gap, gap * sizeof(float));
+#endif
+  return scratch + start;
 }
 
 // Returns the floats needed. With no scratch, it only counts them.
@@ -33,6 +47,8 @@ static Int lay_out(Group *group, float *scratch) {
   Int used = 0;
   group->gates = take(scratch, &used, BLOCK * network->L * padded(2 * network->H));
   group->probabilities = take(scratch, &used, network->O);
+  group->partner.gated = take(scratch, &used, network->L * padded(network->H));
+  group->partner.skip = take(scratch, &used, network->S);
   for (Int s = 0; s < group->count; s++) {
     group->x[s] = take(scratch, &used, network->R);
     group->h[s] = take(scratch, &used, network->H);
@@ -40,7 +56,7 @@ static Int lay_out(Group *group, float *scratch) {
     group->hidden[s] = take(scratch, &used, network->M);
     group->outputs[s] = take(scratch, &used, network->O);
   }
-  for (Int s = 0; s < group->count; s++) group->conditioner[s] = take(scratch, &used, conditioner_floats(network));
+  for (Int s = 0; s < group->count; s++) group->stage_rows[s] = take(scratch, &used, conditioner_floats(network));
   return used;
 }
 
@@ -63,12 +79,6 @@ INLINE void keep(const Group *group, float *const *vectors, Int offset, Int coun
 
 INLINE void clear(const Group *group, float *const *vectors, Int count) {
   for (Int s = 0; s < group->count; s++) memset(vectors[s], 0, padded(count) * sizeof(float));
-}
-
-INLINE void rectify(const Group *group, float *const *vectors, Int count) {
-  for (Int s = 0; s < group->count; s++) {
-    for (Int i = 0; i < count; i += LANES) store(vectors[s] + i, at_least(load(vectors[s] + i), 0));
-  }
 }
 
 static void embed(const Network *network, const float *recent, float *restrict x) {
@@ -104,7 +114,7 @@ static void add_past_taps(const Group *group, Int index, Int step) {
   }
 }
 
-static void run_layer(const Group *group, Int index, Int step) {
+static void run_layer(Group *group, Int index, Int step) {
   const Network *network = group->network;
   const Layer *layer = &network->layers[index];
   const Int R = network->R, H = network->H, count = group->count;
@@ -117,9 +127,10 @@ static void run_layer(const Group *group, Int index, Int step) {
   }
   add_product(&layer->newest, (Inputs)group->x, gates, count);
   for (Int s = 0; s < count; s++) {
-    // The last vector may read past the gate, into scratch; no product reads the lanes that come of that.
+    // The last vector's spare lanes come from the gate's padding, and no product reads them.
     for (Int i = 0; i < H; i += LANES) store(group->h[s] + i, gate(load(gates[s] + i), load(gates[s] + H + i)));
   }
+  if (group->partnered) hand_over(&group->partner, index, group->h[0]);
   keep(group, group->x, layer->input, R);
   keep(group, group->h, layer->gated, H);
 
@@ -127,18 +138,23 @@ static void run_layer(const Group *group, Int index, Int step) {
   for (Int s = 0; s < count && network->residual_scale != 1; s++) {
     for (Int i = 0; i < R; i += LANES) store(group->x[s] + i, load(group->x[s] + i) * (float)network->residual_scale);
   }
-  add_product(&layer->skip, (Inputs)group->h, group->skip, count);
+  if (!group->partnered) add_product(&layer->skip, (Inputs)group->h, group->skip, count);
+}
+
+// y = bias + W relu(x). Skipping the zeros' weights gains nothing: they are fetched with their neighbours anyway.
+static void rectified_product(const Group *group, const Matrix *matrix, float *const *x, float *const *y) {
+  for (Int s = 0; s < group->count; s++) {
+    for (Int i = 0; i < matrix->inputs; i += LANES) store(x[s] + i, at_least(load(x[s] + i), 0));
+  }
+  clear(group, y, matrix->outputs);
+  add_product(matrix, (Inputs)x, y, group->count);
 }
 
 static void run_head(const Group *group) {
   const Network *network = group->network;
   keep(group, group->skip, network->skip, network->S);
-  rectify(group, group->skip, network->S);
-  clear(group, group->hidden, network->M);
-  add_product(&network->hidden, (Inputs)group->skip, group->hidden, group->count);
-  rectify(group, group->hidden, network->M);
-  clear(group, group->outputs, network->O);
-  add_product(&network->output, (Inputs)group->hidden, group->outputs, group->count);
+  rectified_product(group, &network->hidden, group->skip, group->hidden);
+  rectified_product(group, &network->output, group->hidden, group->outputs);
   keep(group, group->outputs, network->outputs, network->O);
 }
 
@@ -173,21 +189,25 @@ static void run_block(Group *group) {
   for (Int step = 0; step < group->steps; step++, group->done++) {
     for (Int s = 0; s < group->count; s++) embed(network, works[s]->state + network->recent, group->x[s]);
     clear(group, group->skip, network->S);
+    group->partnered = partner_is_free(&group->partner);
     for (Int layer = 0; layer < network->L; layer++) run_layer(group, layer, step);
+    if (group->partnered) take_back(&group->partner, group->skip[0]);
     run_head(group);
     for (Int s = 0; s < group->count; s++) emit(network, works[s], group->done, group->outputs[s], group->probabilities);
   }
 }
 
-static void advance(const Network *network, Work *const *works, Int count, float *scratch) {
+static void advance(const Network *network, Work *const *works, Int count, int spare_core, float *scratch) {
   Group group = {.network = network, .works = works, .count = count};
   lay_out(&group, scratch);
-  for (Int s = 0; s < count; s++) group.conditioning[s] = condition_work(network, works[s], group.conditioner[s]);
+  if (spare_core && count == 1) start_partner(&group.partner, network);
+  for (Int s = 0; s < count; s++) group.conditioning[s] = condition_work(network, works[s], group.stage_rows[s]);
   while (group.count) {
     group.steps = least(BLOCK / group.count, works[group.count - 1]->steps - group.done);
     run_block(&group);
     while (group.count && works[group.count - 1]->steps == group.done) group.count--;
   }
+  stop_partner(&group.partner);
 }
 
 static Int scratch_floats(const Network *network, Int streams) {

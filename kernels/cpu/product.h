@@ -25,12 +25,15 @@ INLINE void tile(int itemsize, int rows, int vectors, const Strip *strip, int co
     UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = load(y[r] + strip->output + column + v * LANES) + bias;
   }
   const char *weights = strip->weights + column * itemsize;
+#pragma GCC unroll 2
   for (Int i = strip->input, end = i + strip->depth; i < end; i++, weights += PANEL * itemsize) {
+    // A lone row reads in order, which the processor foresees by itself.
     if (rows > 1) __builtin_prefetch((const char *)((uintptr_t)weights + AHEAD));
-    UNROLLED for (int v = 0; v < vectors; v++) {
+    // Whichever are fewer, the weights or the inputs, stay in registers while the others pass.
+    UNROLLED for (int n = 0; n < rows * vectors; n++) {
+      const int r = rows > vectors ? n / vectors : n % rows, v = rows > vectors ? n % vectors : n / rows;
       const char *from = weights + v * LANES * itemsize;
-      Vector weight = itemsize == 2 ? load_halves(from) : load(from);
-      UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = multiply_add(weight, splat(x[r][i]), sums[r][v]);
+      sums[r][v] = multiply_add(itemsize == 2 ? load_halves(from) : load(from), splat(x[r][i]), sums[r][v]);
     }
   }
   UNROLLED for (int r = 0; r < rows; r++) {

@@ -6,7 +6,7 @@
 #include "kernel.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 
 #ifdef USE_AVX2
 enum { LANES = 8 };

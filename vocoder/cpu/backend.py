@@ -1,12 +1,12 @@
 """Runs works on the compiled kernel."""
 
-import os
 from collections.abc import Sequence
 from ctypes import addressof
 
 import numpy as np
 
 from vocoder.cpu import _kernel, kernel
+from vocoder.cpu.cores import usable_cores
 from vocoder.cpu.program import Program, lay_out_state
 from vocoder.cpu.weights import aligned_zeros
 from vocoder.engine.backend import Backend, Buffer, Work
@@ -19,10 +19,7 @@ _WEIGHT_READ_COST = 4  # in multiply-adds, paid once a step however many streams
 _LONGEST_WINDOW = 2048
 _STREAMS_A_THREAD = 8  # by default; more gain little
 _DEFAULT_STATE_BYTES = 1 << 30
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_LEAST_SHARED_SKIP = 1 << 16  # weights; with fewer, a second core saves a lone stream less than talking to it costs
 
 
 class CpuBackend(Backend):
@@ -44,6 +41,7 @@ class CpuBackend(Backend):
         self.precision = "float16" if precision == "auto" else precision
         self.slots = slots or min(_STREAMS_A_THREAD * max(threads, 2), affordable)
         self._threads, self._portable = min(threads, self.slots), portable or not _kernel.AVX2
+        self._spare_core = threads > 1 and model.network.skip.size >= _LEAST_SHARED_SKIP
         share = -(-self.slots // self._threads)
         self.window = _window(model, share)
         self.description = (
@@ -76,6 +74,7 @@ class CpuBackend(Backend):
             self._scratch.ctypes.data,
             self._scratch.shape[1],
             self._threads,
+            self._spare_core and len(works) == 1,
             self._portable,
         )
         failed = []
