@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from vocoder import inspection
+from vocoder.cuda.driver import active
 from vocoder.engine.backend import Buffer
 from vocoder.engine.checks import TOLERANCES, relative_error
 from vocoder.engine.choice import open_engine
@@ -27,10 +28,13 @@ KINDS = {
 
 def overwrite(device, buffer, value):
     """Changes the first value at a buffer's address, behind the engine's back."""
+    stored = np.array([value], buffer.stored_as)
     if device == "cuda":
-        pytest.skip("device memory cannot be written from the host")
-    stored = np.array(value, buffer.stored_as)
-    ctypes.memmove(buffer.address, stored.ctypes.data, stored.nbytes)
+        with active(0) as cuda:
+            cuda.memcpy_htod(buffer.address, stored)
+            cuda.Context.synchronize()
+    else:
+        ctypes.memmove(buffer.address, stored.ctypes.data, stored.nbytes)
 
 
 def locate(slots, model=MODEL, mel=MEL, steps=60):

@@ -56,7 +56,7 @@ DEVICE void gate(const Weights& weights, Slot& slot, const History& history, int
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) generate(const Launch launch) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch launch) {
   const Weights& weights = launch.weights;
   int index = blockIdx.x;
   Stream stream = launch.streams[index];
@@ -99,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) generate(const Launch laun
     __syncthreads();
     if (warp_index() == 0) {
       Step step(launch, index, t);
-      step.draw(slot.outputs);
+      step.draw(slot.outputs, lane_index());
       step.finish(slot.outputs);
     }
     __syncthreads();

@@ -7,13 +7,6 @@
 #pragma once
 #include "matrix.cuh"
 
-// One group's visit to a block, for one step.
-struct Turn {
-  int t, group;
-  int first, width;  // its streams
-  u32 tag;
-};
-
 // Bounds one wait. Giving up sets a flag, which ends every other block's wait too. A trap would be simpler, but
 // would end CUDA for the whole process.
 struct Patience {
@@ -21,7 +14,7 @@ struct Patience {
   u64 began = 0;
 
   DEVICE bool exhausted(const Launch& launch) {
-    if (++polls % 256) return false;
+    if (__builtin_expect(++polls % 256, 1)) return false;
     volatile int& expired = *launch.expired;
     if (!began) began = nanoseconds();
     else if (nanoseconds() - began > launch.patience) expired = 1;
@@ -31,16 +24,6 @@ struct Patience {
 
 template <int WORDS> struct alignas(16) Mailbox {
   u64 entries[GROUPS][GROUP * WORDS];
-
-  DEVICE static u64 entry(const Turn& turn, u32 word) { return (u64)turn.tag << 32 | word; }
-
-  DEVICE void post(const Turn& turn, int stream, int at, u32 word) {
-    store_relaxed(entries[turn.group] + stream * WORDS + at, entry(turn, word));
-  }
-
-  DEVICE void post(const Turn& turn, int stream, int at, uint2 words) {
-    store_relaxed(entries[turn.group] + stream * WORDS + at, entry(turn, words.x), entry(turn, words.y));
-  }
 
   // The whole block waits for the turn's words and copies them. False if this thread gave up.
   DEVICE bool collect(const Launch& launch, const Turn& turn, Vectors<WORDS>& into) const {
@@ -84,6 +67,35 @@ template <int WORDS> struct Inbox {
   }
 };
 
+// One thread's way to send a turn's words, from a given word of a given stream on. It goes to the RECEIVERS blocks from
+// `rank` on if they are in this cluster, and otherwise to their mailbox.
+template <int WORDS, int RECEIVERS> struct Outlet {
+  bool in_cluster;
+  int rank;
+  u32* words;
+  u64 *barrier, *entries;
+  u32 tag;
+
+  template <typename Words> DEVICE void send(int stream, int at, Words value) const {
+    if constexpr (CLUSTER > 1) {
+      if (in_cluster) {
+#pragma unroll
+        for (int i = 0; i < RECEIVERS; i++)
+          store_remote(remote_address(words, rank + i) + 4 * (stream * Vectors<WORDS>::PITCH + at),
+                       remote_address(barrier, rank + i), value);
+        return;
+      }
+    }
+    post(stream, at, value);
+  }
+
+  DEVICE u64 entry(u32 word) const { return (u64)tag << 32 | word; }
+  DEVICE void post(int stream, int at, u32 word) const { store_relaxed(entries + stream * WORDS + at, entry(word)); }
+  DEVICE void post(int stream, int at, uint2 pair) const {
+    store_relaxed(entries + stream * WORDS + at, entry(pair.x), entry(pair.y));
+  }
+};
+
 // Both ends of a link describe it alike. Blocks are numbered within their ring.
 template <int WORDS> struct Link {
   Inbox<WORDS>& inbox;  // every block has it at the same address
@@ -92,20 +104,11 @@ template <int WORDS> struct Link {
 
   DEVICE bool in_cluster() const { return CLUSTER == BLOCKS || (CLUSTER > 1 && from / CLUSTER == to / CLUSTER); }
 
-  // To the RECEIVERS blocks from `to` on, which share a cluster and a mailbox.
-  template <int RECEIVERS = 1, typename Words> DEVICE void send(const Turn& turn, int stream, int at, Words words) const {
-    if constexpr (CLUSTER > 1) {
-      if (in_cluster()) {
-#pragma unroll
-        for (int i = 0; i < RECEIVERS; i++) {
-          u32 remote = remote_address(&inbox, to % CLUSTER + i) - shared_address(&inbox);
-          store_remote(remote + shared_address(inbox.vectors[turn.group][stream] + at),
-                       remote + shared_address(inbox.barriers + turn.group), words);
-        }
-        return;
-      }
-    }
-    mailbox.post(turn, stream, at, words);
+  template <int RECEIVERS = 1> DEVICE Outlet<WORDS, RECEIVERS> outlet(const Turn& turn, int stream, int at) const {
+    u64* entries = mailbox.entries[turn.group] + stream * WORDS + at;
+    if (CLUSTER == 1) return {false, 0, nullptr, nullptr, entries, turn.tag};
+    u32* words = settled(vectors(turn)[stream] + at);
+    return {in_cluster(), settled(to % CLUSTER), words, settled(inbox.barriers + turn.group), entries, turn.tag};
   }
 
   // Once a turn, and well before receive(), to keep it off the path of a sample.

@@ -13,6 +13,15 @@ DEVICE int input_stream() { return lane_index() / 4; }
 DEVICE int output_stream(int which) { return lane_index() % 4 * 2 + which; }
 DEVICE int output_word(int tile) { return tile * 8 + lane_index() / 4; }
 
+// One group's visit to a block, for one step.
+struct Turn {
+  int t, group;
+  int first, width;  // its streams
+  u32 tag;           // no other step has the same
+  int reads;         // whether this lane's input stream exists
+  int writes;        // how many of its two output streams do
+};
+
 // A lane's part of one output tile.
 struct Sums {
   float at[4];
@@ -27,8 +36,31 @@ template <int WORDS> struct alignas(16) Vectors {
   static constexpr int PITCH = (WORDS + 15) / 32 * 32 + 16;
   u32 words[GROUP * PITCH + 32];
 
-  DEVICE static int start(int stream) { return stream * PITCH + stream / 2 * 8; }
-  DEVICE u32* operator[](int stream) { return words + start(stream); }
+  DEVICE u32* operator[](int stream) { return words + stream * PITCH + stream / 2 * 8; }
+
+  // Where this lane begins to read, and where it writes a word of its first output stream; its second is PITCH later.
+  DEVICE const uint4* input() { return settled((const uint4*)(*this)[input_stream()] + lane_index() % 4); }
+  DEVICE u32* output(int word) { return settled((*this)[output_stream(0)] + word); }
+};
+
+// A lane's part of an input vector. Lanes with no stream read nothing, which spares a lone stream most of its
+// shared-memory traffic. What their registers hold reaches only columns that are never stored, so an URGENT input does
+// not stop to clear them; the compiler then keeps those registers for it alone.
+template <int CHUNKS, bool URGENT> struct Input {
+  static constexpr bool HELD = CHUNKS <= 8;
+  const uint4* from;
+  bool exists;
+  uint4 held[HELD && CHUNKS ? CHUNKS : 1];
+
+  DEVICE Input(const uint4* from, bool exists) : from(from), exists(exists) {
+#pragma unroll
+    for (int chunk = 0; HELD && chunk < CHUNKS; chunk++) {
+      if (!URGENT) held[chunk] = {};
+      if (exists) held[chunk] = from[4 * chunk];
+    }
+  }
+
+  DEVICE uint4 operator[](int chunk) const { return HELD ? held[chunk] : exists ? from[4 * chunk] : uint4{}; }
 };
 
 // One warp's TILES tiles of a matrix. The first chunks stay in registers, the next in shared memory, and the rest are
@@ -55,12 +87,12 @@ template <int TILES, int CHUNKS, int IN_REGISTERS, int IN_SHARED> struct Matrix 
     room += SHARED_SIZE;
   }
 
-  // sums += this * x, where x is the vector of this lane's input stream. Lanes with no stream read nothing, which
-  // spares a lone stream most of its shared-memory traffic. With SPLIT, each tile has two chains of dependent mmas.
-  template <bool SPLIT = false> DEVICE void apply(Sums (&sums)[TILES], const void* x, bool has_stream) const {
+  // sums += this * x. With SPLIT, each tile has two chains of dependent mmas, for when few others could fill the gaps.
+  template <bool SPLIT = false, bool URGENT = false>
+  DEVICE void apply(Sums (&sums)[TILES], const Input<CHUNKS, URGENT>& x) const {
     Sums second[TILES] = {};
     auto step = [&](int chunk, auto weights) {
-      uint4 b = has_stream ? ((const uint4*)x)[chunk * 4 + lane_index() % 4] : uint4{};
+      uint4 b = x[chunk];
 #pragma unroll
       for (int tile = 0; tile < TILES; tile++) mma(sums[tile].at, weights(tile, 0), b.x, b.y);
 #pragma unroll
@@ -69,10 +101,10 @@ template <int TILES, int CHUNKS, int IN_REGISTERS, int IN_SHARED> struct Matrix 
 #pragma unroll
     for (int chunk = 0; chunk < IN_REGISTERS; chunk++)
       step(chunk, [&](int tile, int half) { return held[chunk][tile][half]; });
-#pragma unroll 8
+#pragma unroll
     for (int chunk = 0; chunk < IN_SHARED; chunk++)
       step(IN_REGISTERS + chunk, [&](int tile, int half) { return shared[((chunk * TILES + tile) * 2 + half) * 32]; });
-#pragma unroll 2
+#pragma unroll(CHUNKS <= 8 ? 8 : 4)
     for (int chunk = IN_REGISTERS + IN_SHARED; chunk < CHUNKS; chunk++)
       step(chunk, [&](int tile, int half) { return from_global(chunk, tile, half); });
 #pragma unroll

@@ -11,6 +11,16 @@ DEVICE void* dynamic_shared_memory() {
   return memory;
 }
 
+DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+// The same value, worked out here. Short of registers, ptxas would rather recompute an address from threadIdx where it
+// is used, which is after a wait and so on the path of a sample. It cannot see through a shuffle.
+DEVICE int settled(int value) { return __shfl_xor_sync(~0u, value, 0); }
+
+template <typename T> DEVICE T* settled(T* in_shared_memory) {
+  return (T*)__cvta_shared_to_generic((u32)settled(shared_address(in_shared_memory)));
+}
+
 // ---- Arithmetic. A u32 holds two float16 values, the first in its low half.
 
 DEVICE u32 pack(float first, float second) {
@@ -88,8 +98,6 @@ DEVICE u64 nanoseconds() {
 }
 
 // ---- Clusters. Only kernels planned with clusters call these, and only Hopper is planned so.
-
-DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 // Of the same variable in another block of the cluster.
 DEVICE u32 remote_address(const void* pointer, int rank) {

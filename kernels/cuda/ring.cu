@@ -1,7 +1,8 @@
 // The ring kernel: the weights stay on the chip, in float16, and the samples go round.
 //
 // A ring is STAGES stages and a head. A stage is either one block with DEPTH layers, or a TEAM of blocks that divide
-// the rows of one layer. Each ring has its own streams, in up to GROUPS groups of 8, and every block gives each group
+// the rows of one layer. The head is a block for each of its products, since one's registers cannot hold both; the
+// second also draws the sample and embeds it. Each ring has its own streams, in up to GROUPS groups of 8, and every block gives each group
 // a turn at each step. One group leaves most of a ring idle; more groups fill it.
 //
 // Only the newest tap and the gate delay a sample. Each layer takes the x and h of the layer before, and makes its own
@@ -20,7 +21,7 @@ constexpr int LAYER_WARPS = H / 16 / TEAM;  // each makes one tile of h and RESI
 constexpr int RESIDUAL_TILES = R / H;
 constexpr int SKIP_WARPS = S / 16 / TEAM / SKIP_TILES;
 constexpr int HIDDEN_WARPS = M / 16 / HIDDEN_TILES, OUTPUT_WARPS = O / 16 / OUTPUT_TILES;
-constexpr int MESSAGE = (R + H) / 2, RELAY = S / TEAM, RECTIFIED = S / 2;  // words a stream: x and h; floats; halves
+constexpr int MESSAGE = (R + H) / 2, RELAY = S / TEAM, RECTIFIED = S / 2, HIDDEN = M / 2;  // words a stream
 
 static_assert(WARPS == GROUP, "a warp does the bookkeeping for one stream of a group");
 static_assert(DEPTH * LAYER_WARPS <= WARPS && (DEPTH == 1 || TEAM == 1), "a stage's layers must fit its warps");
@@ -39,6 +40,8 @@ using Output = Matrix<OUTPUT_TILES, M / 32, OUTPUT_IN_REGISTERS, OUTPUT_IN_SHARE
 constexpr int LAYER_ROOM = NewestTap::SHARED_SIZE + Folded::SHARED_SIZE + Residual::SHARED_SIZE +
                            (K - 1) * OlderTap::SHARED_SIZE + Condition::SHARED_SIZE;
 constexpr int SKIP_ROOM = DEPTH * Skip::SHARED_SIZE;
+constexpr int HIDDEN_ROOM = HIDDEN_WARPS * Hidden::SHARED_SIZE, OUTPUT_ROOM = OUTPUT_WARPS * Output::SHARED_SIZE;
+constexpr int HEAD_ROOM = HIDDEN_ROOM > OUTPUT_ROOM ? HIDDEN_ROOM : OUTPUT_ROOM;
 
 struct StageMemory {
   Inbox<MESSAGE> messages;
@@ -49,9 +52,9 @@ struct StageMemory {
 
 struct HeadMemory {
   Inbox<RECTIFIED> rectified;
-  Vectors<M / 2> hidden;
+  Inbox<HIDDEN> hidden;
   Vectors<O> outputs;
-  uint4 weights[HIDDEN_WARPS * Hidden::SHARED_SIZE + OUTPUT_WARPS * Output::SHARED_SIZE + 1];
+  uint4 weights[HEAD_ROOM + 1];
 };
 static_assert(sizeof(StageMemory) <= SHARED_BYTES && sizeof(HeadMemory) <= SHARED_BYTES, "the plan is short of room");
 
@@ -59,6 +62,7 @@ struct Mailboxes {
   Mailbox<MESSAGE> messages[STAGES + 1];  // to each stage; a team also gathers its own result from the next one's
   Mailbox<RELAY> relay[HEAD];             // to each block
   Mailbox<RECTIFIED> rectified;
+  Mailbox<HIDDEN> hidden;
 };
 static_assert(sizeof(Mailboxes) == MAILBOX_BYTES, "the host lays the mailboxes out differently");
 
@@ -79,7 +83,9 @@ struct Ring {
   }
 
   DEVICE Turn turn(int t, int group) const {
-    return {t, group, first + group * GROUP, min(count - group * GROUP, GROUP), launch.epoch + t};
+    int width = min(count - group * GROUP, GROUP);
+    return {t, group, first + group * GROUP, width, launch.epoch + t,
+            settled(input_stream() < width), settled(width - output_stream(0))};
   }
 
   // A stream whose steps are done keeps its column, and nothing that is computed there is stored.
@@ -92,10 +98,11 @@ struct Ring {
   }
 
   DEVICE Link<MESSAGE> messages_to(int to) const {
-    return {stage.messages, mailboxes.messages[to], to ? (to - 1) * TEAM : HEAD, to * TEAM};
+    return {stage.messages, mailboxes.messages[to], to ? (to - 1) * TEAM : HEAD + 1, to * TEAM};
   }
   DEVICE Link<RELAY> relay_to(int to) const { return {stage.relay, mailboxes.relay[to], to - TEAM, to}; }
   DEVICE Link<RECTIFIED> to_head() const { return {head.rectified, mailboxes.rectified, HEAD - 1, HEAD}; }
+  DEVICE Link<HIDDEN> within_head() const { return {head.hidden, mailboxes.hidden, HEAD, HEAD + 1}; }
 
   // take(turn) returns false if one of its waits expired.
   template <typename Take> DEVICE void each_turn(Take take) const {
@@ -147,9 +154,9 @@ struct Layer {
     bool live = ring.steps_left(turn, input_stream()) > 0;
     int stream = turn.first + (live ? input_stream() : 0);
     History history(launch, stream, index, turn.t);
-    condition.apply(early, launch.conditioning_at(stream, turn.t), live);
+    condition.apply(early, {(const uint4*)launch.conditioning_at(stream, turn.t) + lane_index() % 4, live});
 #pragma unroll
-    for (int k = 0; k < K - 1; k++) older[k].apply(early, history.tap(k), live);
+    for (int k = 0; k < K - 1; k++) older[k].apply(early, {(const uint4*)history.tap(k) + lane_index() % 4, live});
 
 #pragma unroll
     for (int i = 0; (SPEAKERS || !C) && i < 4; i++) {
@@ -167,34 +174,44 @@ struct Layer {
     }
   }
 
-  // Calls put(stream, at, word) for this warp's part of the next message.
-  template <typename Put> DEVICE void run(const Turn& turn, Vectors<MESSAGE>& in, const Sums (&early)[2], Put put) const {
-    const u32* x = in[input_stream()];
-    bool has_stream = input_stream() < turn.width;
-    Sums from_x[2] = {}, from_h[2] = {}, update[RESIDUAL_TILES];
+  // The first of this lane's words in a message.
+  DEVICE int x_word() const { return output_word(tile * RESIDUAL_TILES); }
+
+  // Calls put(which, at, word) for this lane's words of the next message, counting `at` from x_word().
+  template <typename Put>
+  DEVICE void run(const Turn& turn, const uint4* in, const u32* own_x, const Sums (&early)[2], Put put) const {
+    Input<R / 32, (R <= 64)> x(in, turn.reads);
+    Input<H / 32, (R <= 64)> h(in + R / 8, turn.reads);
+    Sums from_x[2] = {early[0], early[1]}, from_h[2] = {}, update[RESIDUAL_TILES];
+    if (RESIDUAL_SCALE != 1) from_x[0] = from_x[1] = {};
 #pragma unroll
     for (int i = 0; i < RESIDUAL_TILES; i++) update[i] = Sums::of(residual_bias[i]);
-    newest.apply(from_x, x, has_stream);
-    folded.apply(from_h, x + R / 2, has_stream);
-    residual.apply(update, x + R / 2, has_stream);
+    newest.apply(from_x, x);
+    folded.apply(from_h, h);
+    residual.apply(update, h);
 
-    auto gate = [&](int i) {
-      auto a = [&](int half) { return fmaf(scale, from_h[half].at[i], fmaf(scale, from_x[half].at[i], early[half].at[i])); };
-      float half_tanh = 0.5f * fast_tanh(a(0));
-      return fmaf(half_tanh, fast_tanh(0.5f * a(1)), half_tanh);  // sigmoid(a) = (1 + tanh(a / 2)) / 2
+    auto a = [&](int half, int i) {
+      float sum = from_x[half].at[i] + from_h[half].at[i];
+      return RESIDUAL_SCALE != 1 ? fmaf(scale, sum, early[half].at[i]) : sum;
     };
-#pragma unroll
-    for (int which = 0; which < 2; which++) {
-      int stream = output_stream(which);
-      if (stream >= turn.width) break;
+    auto gate = [&](int i) {
+      float half_tanh = 0.5f * fast_tanh(a(0, i));
+      return fmaf(half_tanh, fast_tanh(0.5f * a(1, i)), half_tanh);  // sigmoid(a) = (1 + tanh(a / 2)) / 2
+    };
+    auto finish = [&](int which) {
+      u32 words[RESIDUAL_TILES], gated = pack(gate(which), gate(which + 2));
 #pragma unroll
       for (int i = 0; i < RESIDUAL_TILES; i++) {
-        int at = output_word(tile * RESIDUAL_TILES + i);
-        float2 before = unpack(in[stream][at]), change = update[i].pair(which);
-        put(stream, at, pack((before.x + change.x) * scale, (before.y + change.y) * scale));
+        float2 before = unpack(own_x[which * Vectors<MESSAGE>::PITCH + 8 * i]), change = update[i].pair(which);
+        words[i] = pack((before.x + change.x) * scale, (before.y + change.y) * scale);
       }
-      put(stream, R / 2 + output_word(tile), pack(gate(which), gate(which + 2)));
-    }
+      if (which >= turn.writes) return;
+#pragma unroll
+      for (int i = 0; i < RESIDUAL_TILES; i++) put(which, 8 * i, words[i]);
+      put(which, R / 2 - 8 * tile * (RESIDUAL_TILES - 1), gated);
+    };
+    finish(0);
+    if (turn.width > 1) finish(1);
   }
 };
 
@@ -217,43 +234,21 @@ struct Skips {
     }
   }
 
-  DEVICE void multiply(const Ring& ring, const Turn& turn, Sums (&sums)[SKIP_TILES]) const {
+  DEVICE void multiply(const Turn& turn, const uint4* made, Sums (&sums)[SKIP_TILES]) const {
 #pragma unroll
     for (int j = 0; j < SKIP_TILES; j++) sums[j] = Sums::of(bias[j]);
 #pragma unroll
     for (int i = 0; i < DEPTH; i++)
-      matrices[i].apply(sums, ring.stage.made[i][input_stream()] + R / 2, input_stream() < turn.width);
-  }
-
-  // Adds the earlier stages' sum, and sends it to the next stage or the head.
-  DEVICE void pass_on(const Ring& ring, const Turn& turn, Sums (&sums)[SKIP_TILES]) const {
-    bool last = ring.block + TEAM >= HEAD;
-    auto each = [&](auto take) {
-#pragma unroll
-      for (int i = 0; i < 2 * SKIP_TILES; i++)
-        if (output_stream(i / SKIP_TILES) < turn.width) take(i / SKIP_TILES, output_stream(i / SKIP_TILES), i % SKIP_TILES);
-    };
-    auto relay_word = [&](int j) { return 2 * output_word(warp_index() * SKIP_TILES + j); };
-    if (ring.block >= TEAM)
-      each([&](int which, int stream, int j) {
-        sums[j].add(which, *(const float2*)(ring.relay_to(ring.block).vectors(turn)[stream] + relay_word(j)));
-      });
-    if (!last) {
-      each([&](int which, int stream, int j) {
-        float2 pair = sums[j].pair(which);
-        ring.relay_to(ring.block + TEAM).send(turn, stream, relay_word(j), uint2{__float_as_uint(pair.x), __float_as_uint(pair.y)});
-      });
-      return;
-    }
-    each([&](int which, int stream, int j) {
-      ring.to_head().send(turn, stream, output_word(first_tile + j), rectify(sums[j].pair(which)));
-    });
-    each([&](int which, int stream, int j) {
-      if (ring.steps_left(turn, stream) == 1)
-        ((float2*)ring.slot(turn, stream).skip)[output_word(first_tile + j)] = sums[j].pair(which);
-    });
+      matrices[i].template apply<(SKIP_TILES < 2)>(sums, {made + i * sizeof(Vectors<MESSAGE>) / 16 + R / 8, turn.reads > 0});
   }
 };
+
+// Calls take(which, tile) for each pair of outputs that this lane holds for a stream that exists.
+template <int TILES, typename Take> DEVICE void each_output(const Turn& turn, Take take) {
+#pragma unroll
+  for (int i = 0; i < 2 * TILES; i++)
+    if (i / TILES < turn.writes) take(i / TILES, i % TILES);
+}
 
 DEVICE bool any_overflowed(uint4 halves) {
   auto carries = [](u32 pair) { return (pair & 0x7C007C00) + 0x04000400; };  // out of a full exponent
@@ -303,31 +298,55 @@ DEVICE void run_stage(const Ring& ring) {
 
   Link<MESSAGE> in = ring.messages_to(stage), out = ring.messages_to(stage + 1);
   Link<RELAY> relay = ring.relay_to(ring.block);
-  bool sends = stage + 1 < STAGES;
+  bool last = stage + 1 == STAGES;
 
   ring.each_turn([&](const Turn& turn) {
     in.expect(turn);
     if (stage) relay.expect(turn);
     Sums early[2];
     if (has_layer) layer.prepare(ring, turn, early);
-    bool arrived = in.receive(launch, turn);
+    int own_depth = settled(depth), sum_word = 2 * output_word(warp * SKIP_TILES);
+    Vectors<MESSAGE>& source = depth && has_layer ? memory.made[depth - 1] : in.vectors(turn);
+    const uint4 *message = source.input(), *made = memory.made[0].input();
+    const u32 *own_x = source.output(layer.x_word()), *earlier_sum = relay.vectors(turn).output(sum_word);
+    u32* result = memory.made[has_layer ? depth : 0].output(layer.x_word());
+    auto onward = out.outlet<TEAM>(turn, output_stream(0), layer.x_word());
+    bool sends = settled(!last);
+    auto to_head = ring.to_head().outlet(turn, output_stream(0), output_word(skips.first_tile));
 
+    bool arrived = in.receive(launch, turn);
 #pragma unroll
     for (int i = 0; i < DEPTH; i++) {
-      if (depth == i)
-        layer.run(turn, i ? memory.made[i - 1] : in.vectors(turn), early, [&](int stream, int at, u32 word) {
-          if (i == DEPTH - 1 && sends) out.send<TEAM>(turn, stream, at, word);
-          if (TEAM == 1) memory.made[i][stream][at] = word;
-          else if (!sends || out.in_cluster()) out.mailbox.post(turn, stream, at, word);
+      if (own_depth == i)
+        layer.run(turn, message, own_x, early, [&](int which, int at, u32 word) {
+          if (i == DEPTH - 1 && sends) onward.send(which, at, word);
+          if (TEAM == 1) result[which * Vectors<MESSAGE>::PITCH + at] = word;
+          else if (last || onward.in_cluster) onward.post(which, at, word);
         });
       if (TEAM == 1) __syncthreads();
       else arrived &= out.mailbox.collect(launch, turn, memory.made[0]);
     }
 
     Sums sums[SKIP_TILES];
-    if (has_skips) skips.multiply(ring, turn, sums);
+    if (has_skips) skips.multiply(turn, made, sums);
     if (stage) arrived &= relay.receive(launch, turn);
-    if (has_skips) skips.pass_on(ring, turn, sums);
+    if (stage && has_skips)
+      each_output<SKIP_TILES>(turn, [&](int which, int j) {
+        sums[j].add(which, *(const float2*)(earlier_sum + which * Vectors<RELAY>::PITCH + 16 * j));
+      });
+    if (has_skips && last) {
+      each_output<SKIP_TILES>(turn, [&](int which, int j) { to_head.send(which, 8 * j, rectify(sums[j].pair(which))); });
+      each_output<SKIP_TILES>(turn, [&](int which, int j) {
+        if (ring.steps_left(turn, output_stream(which)) == 1)
+          ((float2*)ring.slot(turn, output_stream(which)).skip)[output_word(skips.first_tile + j)] = sums[j].pair(which);
+      });
+    } else if (has_skips) {
+      auto relayed = ring.relay_to(ring.block + TEAM).outlet(turn, output_stream(0), sum_word);
+      each_output<SKIP_TILES>(turn, [&](int which, int j) {
+        float2 pair = sums[j].pair(which);
+        relayed.send(which, 16 * j, uint2{__float_as_uint(pair.x), __float_as_uint(pair.y)});
+      });
+    }
     record(ring, turn, stage * DEPTH);
     return arrived;
   });
@@ -337,69 +356,81 @@ DEVICE void run_stage(const Ring& ring) {
 template <typename Product, int TILES, int USED_WARPS> struct Dense {
   Product matrix;
   float2 bias[TILES];
-
-  DEVICE static bool has_rows() { return USED_WARPS == WARPS || warp_index() < USED_WARPS; }
+  bool has_rows = USED_WARPS == WARPS || warp_index() < USED_WARPS;
 
   DEVICE Dense(const Half* weights, const float* biases, uint4* room) {
-    if (!has_rows()) return;
+    if (!has_rows) return;
     room += warp_index() * Product::SHARED_SIZE;
     matrix.load(weights, warp_index() * TILES, 1, room);
 #pragma unroll
     for (int i = 0; i < TILES; i++) bias[i] = pair_of(biases, warp_index() * TILES + i);
   }
 
-  // Calls put(stream, word, pair) for each pair of outputs.
-  template <int WORDS, typename Put> DEVICE void run(const Turn& turn, Vectors<WORDS>& in, Put put) const {
-    if (!has_rows()) return;
+  // Calls put(which, tile, pair) for each pair of outputs.
+  template <typename Put> DEVICE void run(const Turn& turn, const uint4* in, Put put) const {
+    if (USED_WARPS < WARPS && !has_rows) return;
     Sums sums[TILES];
 #pragma unroll
     for (int i = 0; i < TILES; i++) sums[i] = Sums::of(bias[i]);
-    matrix.template apply<(TILES < 2)>(sums, in[input_stream()], input_stream() < turn.width);
-#pragma unroll
-    for (int i = 0; i < 2 * TILES; i++)
-      if (int which = i / TILES; output_stream(which) < turn.width)
-        put(output_stream(which), output_word(warp_index() * TILES + i % TILES), sums[i % TILES].pair(which));
+    matrix.template apply<(TILES < 2), true>(sums, {in, turn.reads > 0});
+    each_output<TILES>(turn, [&](int which, int tile) { put(which, tile, sums[tile].pair(which)); });
   }
 };
 
-DEVICE void run_head(const Ring& ring) {
+DEVICE void run_hidden(const Ring& ring) {
+  const Weights& weights = ring.launch.weights;
+  Dense<Hidden, HIDDEN_TILES, HIDDEN_WARPS> hidden(weights.hidden, weights.hidden_bias, ring.head.weights);
+  Link<RECTIFIED> in = ring.to_head();
+  ring.each_turn([&](const Turn& turn) {
+    in.expect(turn);
+    const uint4* rectified = in.vectors(turn).input();
+    auto onward = ring.within_head().outlet(turn, output_stream(0), output_word(warp_index() * HIDDEN_TILES));
+    bool arrived = in.receive(ring.launch, turn);
+    hidden.run(turn, rectified, [&](int which, int tile, float2 pair) { onward.send(which, 8 * tile, rectify(pair)); });
+    return arrived;
+  });
+}
+
+DEVICE void run_output(const Ring& ring) {
   const Launch& launch = ring.launch;
   const Weights& weights = launch.weights;
   HeadMemory& memory = ring.head;
-  Dense<Hidden, HIDDEN_TILES, HIDDEN_WARPS> hidden(weights.hidden, weights.hidden_bias, memory.weights);
-  Dense<Output, OUTPUT_TILES, OUTPUT_WARPS> output(weights.output, weights.output_bias,
-                                                   memory.weights + HIDDEN_WARPS * Hidden::SHARED_SIZE);
-  Link<RECTIFIED> in = ring.to_head();
+  Dense<Output, OUTPUT_TILES, OUTPUT_WARPS> output(weights.output, weights.output_bias, memory.weights);
+  Link<HIDDEN> in = ring.within_head();
   Link<MESSAGE> out = ring.messages_to(0);
-  int own = warp_index();  // this warp's stream in each group
+  int lane = settled(lane_index()), own = warp_index();  // this warp's stream in each group
 
-  auto begin_step = [&](const Turn& turn, const Recent& recent) {
+  auto begin_step = [&](const Outlet<MESSAGE, TEAM>& outlet, const Recent& recent) {
 #pragma unroll
-    for (int first = 0; first < MESSAGE; first += 32) {
-      int at = first + lane_index();
-      float2 x = at < R / 2 ? recent.embed(weights, at) : float2{};
-      if (at < MESSAGE) out.send<TEAM>(turn, own, at, pack(x.x, x.y));
+    for (int at = 0; at < MESSAGE; at += 32) {
+      float2 x = at < R / 2 && (at + 32 <= R / 2 || at + lane < R / 2) ? recent.embed(weights, at + lane) : float2{};
+      if (at + 32 <= MESSAGE || at + lane < MESSAGE) outlet.send(0, at, pack(x.x, x.y));
     }
   };
-  for (int group = 0; group * GROUP + own < ring.count; group++)
-    begin_step(ring.turn(0, group), Recent(ring.slot(ring.turn(0, group), own)));
+  for (int group = 0; group * GROUP + own < ring.count; group++) {
+    Turn turn = ring.turn(0, group);
+    begin_step(out.outlet<TEAM>(turn, own, lane), Recent(ring.slot(turn, own)));
+  }
 
   ring.each_turn([&](const Turn& turn) {
     in.expect(turn);
-    bool live = ring.steps_left(turn, own) > 0;
+    int left = settled(ring.steps_left(turn, own));
     Step step(launch, turn.first + (own < turn.width ? own : 0), turn.t);
+    const uint4* hidden = in.vectors(turn).input();
+    u32* outputs_out = memory.outputs.output(2 * output_word(own * OUTPUT_TILES));
+    const float* outputs = (const float*)settled(memory.outputs[own]);
+    auto onward = out.outlet<TEAM>(turn, own, lane);
+    onward.tag++;
+    bool goes_on = settled(own < turn.width && turn.t + 1 < ring.steps);
+
     bool arrived = in.receive(launch, turn);
-
-    hidden.run(turn, in.vectors(turn), [&](int stream, int at, float2 pair) { memory.hidden[stream][at] = rectify(pair); });
+    output.run(turn, hidden, [&](int which, int tile, float2 pair) {
+      *(float2*)(outputs_out + which * Vectors<O>::PITCH + 16 * tile) = pair;
+    });
     __syncthreads();
-    output.run(turn, memory.hidden, [&](int stream, int at, float2 pair) { ((float2*)memory.outputs[stream])[at] = pair; });
-    __syncthreads();
-    if (own >= turn.width) return arrived;
-
-    const float* outputs = (const float*)__builtin_assume_aligned(memory.outputs[own], 16);
-    if (live) step.draw(outputs);
-    if (turn.t + 1 < ring.steps) begin_step(ring.turn(turn.t + 1, turn.group), step.recent);
-    if (live) step.finish(outputs);
+    if (left > 0) step.draw(outputs, lane);
+    if (goes_on) begin_step(onward, step.recent);
+    if (left > 0) step.finish(outputs);
     return arrived;
   });
 }
@@ -408,10 +439,11 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(THREADS, 1) gener
   Ring ring(launch);
   if constexpr (CLUSTER > 1) {
     if (ring.block < HEAD) ring.stage.messages.init(), ring.stage.relay.init();
-    else ring.head.rectified.init();
+    else ring.head.rectified.init(), ring.head.hidden.init();
     cluster_sync();
   }
   if (ring.block < HEAD) run_stage(ring);
-  else if (ring.block == HEAD) run_head(ring);  // any later blocks only fill the last cluster
-  if constexpr (CLUSTER > 1) cluster_sync();    // no block's shared memory may vanish under another's stores
+  else if (ring.block == HEAD) run_hidden(ring);
+  else if (ring.block == HEAD + 1) run_output(ring);  // any later blocks only fill the last cluster
+  if constexpr (CLUSTER > 1) cluster_sync();  // no block's shared memory may vanish under another's stores
 }

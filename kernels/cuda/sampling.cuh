@@ -22,24 +22,35 @@ DEVICE float to_uniform(u32 word) { return ((word >> 9) + 0.5f) * 0x1p-23f; }
 // Maps a float's bits to an int of the same order, and back.
 DEVICE int ordered(int bits) { return bits ^ (bits >> 31 & 0x7FFFFFFF); }
 
+// Joins term(FIRST) and those after it, called in order. Few enough are joined as a tree, which is quicker than a chain.
+template <int COUNT, int FIRST = 0, typename Term, typename Join> DEVICE auto reduce(Term term, Join join) {
+  if constexpr (COUNT > 1 && COUNT <= 32) {
+    auto earlier = reduce<COUNT / 2, FIRST>(term, join);
+    return join(earlier, reduce<COUNT - COUNT / 2, FIRST + COUNT / 2>(term, join));
+  } else {
+    auto joined = term(FIRST);
+    for (int i = 1; i < COUNT; i++) joined = join(joined, term(FIRST + i));
+    return joined;
+  }
+}
+
 // The first of N choices whose cumulative probability exceeds the uniform. Each lane has consecutive choices.
-template <int N> DEVICE int choose(const float* logits, float sharpness, float floor, float uniform) {
-  constexpr int EACH = (N + 31) / 32, UNROLL = EACH <= 32 ? EACH : 4;
-  int lane = lane_index();
-  auto logit = [&](int i) { return N % 32 == 0 || lane * EACH + i < N ? logits[lane * EACH + i] : -3e38f; };
-  float top = logit(0);
-#pragma unroll UNROLL
-  for (int i = 1; i < EACH; i++) top = fmaxf(top, logit(i));
+template <int N> DEVICE int choose(const float* logits, int lane, float sharpness, float floor, float uniform) {
+  constexpr int EACH = (N + 31) / 32;
+  auto add = [](auto a, auto b) { return a + b; };
+  auto logit = [&](int i) {
+    if (N % 128) return lane * EACH + i < N ? logits[lane * EACH + i] : -3e38f;
+    uint4 four = ((const uint4*)logits)[lane * EACH / 4 + i / 4];
+    return __uint_as_float(i % 4 == 0 ? four.x : i % 4 == 1 ? four.y : i % 4 == 2 ? four.z : four.w);
+  };
+  float top = reduce<EACH>(logit, [](float a, float b) { return fmaxf(a, b); });
   top = __int_as_float(ordered(warp_max(ordered(__float_as_int(top)))));
 
   auto weight = [&](int i) {
     float relative = fast_exp2((logit(i) - top) * sharpness);
     return floor > 0 && relative < floor ? 0 : relative;
   };
-  float own = weight(0);
-#pragma unroll UNROLL
-  for (int i = 1; i < EACH; i++) own += weight(i);
-  float through = own;
+  float own = reduce<EACH>(weight, add), through = own;
 #pragma unroll
   for (int distance = 1; distance < 32 && distance < N; distance *= 2) {
     float earlier = __shfl_up_sync(~0u, through, distance);
@@ -48,12 +59,11 @@ template <int N> DEVICE int choose(const float* logits, float sharpness, float f
   float threshold = uniform * __shfl_sync(~0u, through, N < 32 ? N - 1 : 31) - (through - own);
 
   // Rounding can leave the threshold just under zero, where a choice of no weight must still not win.
-  threshold = fmaxf(threshold, 0);
+  threshold = fabsf(fmaxf(threshold, 0));  // without a sign, floats compare as their bits do
   float cumulative = 0;
-  int passed = 0;
-#pragma unroll UNROLL
-  for (int i = 0; i < EACH; i++) passed += (cumulative += weight(i)) <= threshold;
-  return min(-warp_max(passed < EACH ? -(lane * EACH + passed) : -N), N - 1);
+  auto exceeds = [&](int i) { return (__float_as_uint(threshold) - __float_as_uint(cumulative += weight(i))) >> 31; };
+  int exceeding = reduce<EACH>(exceeds, add);
+  return min(-warp_max(exceeding ? exceeding - (lane + 1) * EACH : -N), N - 1);
 }
 
 // The last E samples, oldest first. A class of -1 is no sample.
@@ -116,13 +126,13 @@ struct Step {
     }
   }
 
-  DEVICE void draw(const float* outputs) {
+  DEVICE void draw(const float* outputs, int lane) {
     u32 drawn;
     if constexpr (SAMPLER == SOFTMAX) {
-      drawn = choose<OUTPUTS>(outputs, sharpness, PROBABILITY_FLOOR, uniform);
+      drawn = choose<OUTPUTS>(outputs, lane, sharpness, PROBABILITY_FLOOR, uniform);
     } else {
       constexpr int N = (OUTPUTS + 1) / 3;
-      const float* mean = outputs + OUTPUTS - 2 * N + (N > 1 ? choose<N>(outputs, sharpness, 0, uniform) : 0);
+      const float* mean = outputs + OUTPUTS - 2 * N + (N > 1 ? choose<N>(outputs, lane, sharpness, 0, uniform) : 0);
       float scale = expf(fminf(fmaxf(mean[N], LOG_SCALE_FLOOR), 80));
       drawn = __float_as_uint(fminf(fmaxf(fmaf(scale, noise, *mean), LOWEST), HIGHEST));
     }

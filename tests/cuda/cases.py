@@ -67,11 +67,11 @@ SHAPED = Decoder(mu=255, emphasis=0.5, mlsa=np.array([0.1, 0.4, -0.2], np.float3
 
 CASES = {
     "ring in one cluster": Case(small_model(L=3, H=64, R=64, **PRIMED), 11, team=1, cluster=4, limits=few(clusters={4: 1})),
-    "ring through L2": Case(with_every_stage(small_model(L=5, **LOGISTIC)), 10, team=1, limits=few(sms=3)),
-    "ring across clusters": Case(small_model(L=3, H=80, R=40, C=0, O=256), 3, team=1, cluster=2, limits=few(clusters={2: 4})),
+    "ring through L2": Case(with_every_stage(small_model(L=5, **LOGISTIC)), 10, team=1, limits=few(sms=4)),
+    "ring across clusters": Case(small_model(L=3, H=80, R=40, C=0, O=256), 3, team=1, cluster=2, limits=few(clusters={2: 6})),
     "teams through L2": Case(
         dataclasses.replace(small_model(L=2, R=150, H=50, kind="gaussian", O=2), decoder=SHAPED),
-        9, team=2, limits=few(sms=5, shared_bytes=28 * 1024),
+        9, team=2, limits=few(sms=6, shared_bytes=28 * 1024),
     ),
     "teams across clusters": Case(small_model(L=3, K=1, S=300, M=260), 2, team=2, cluster=4, limits=few(clusters={4: 2})),
     "general in float32": Case(with_every_stage(small_model(**PRIMED)), 2, "float32"),

@@ -14,7 +14,7 @@ from vocoder.engine.reference import ReferenceBackend
 from vocoder.engine.slots import Slots
 from vocoder.model.shapes import random_mel
 
-RING = Case(small_model(), 3, team=1, limits=few(sms=2))
+RING = Case(small_model(), 3, team=1, limits=few(sms=3))
 GENERAL = Case(small_model(), 3, "float32")
 
 

@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from vocoder.model import Shape
 
 WARPS = GROUP = 8  # of a ring's block; streams that share an mma
-WEIGHT_REGISTERS = 176  # of a thread's 255: what the rest of a stage leaves free without spilling
-HEAD_REGISTERS = 192
+WEIGHT_REGISTERS = 152  # of a thread's 255: what the rest of a stage leaves free without spilling
+HEAD_REGISTERS = 128
 CHUNK_REGISTERS, CHUNK_BYTES = 8, 1024  # of 16 x 32 weights, held by one warp
 MAX_RING_TAPS, MAX_RING_OUTPUTS = 8, 2048
 
@@ -118,7 +118,7 @@ class _Ring:
         )
         L, K, R, H, S, M, O, C, *_ = self.shape  # noqa: E741
         self.stages = L // self.depth
-        self.blocks = _round_up(self.stages * team + 1, cluster)
+        self.blocks = _round_up(self.stages * team + 2, cluster)
         available = limits.clusters[cluster] * cluster if cluster > 1 else limits.sms
         self.rings = min(available // self.blocks, streams)
         self.groups = math.ceil(streams / max(self.rings, 1) / GROUP)
@@ -138,12 +138,11 @@ class _Ring:
         }
         self.message, self.relay = (R + H) // 2, S // team
         stage_bytes = self._inbox(self.message) + self._inbox(self.relay) + self.depth * _vectors(self.message)
-        head_bytes = self._inbox(S // 2) + _vectors(M // 2) + _vectors(O)
-        stage_registers = WEIGHT_REGISTERS - 6 * max(R // H + skip_tiles - 3, 0) - 8 * (team > 1)
-        head_registers = HEAD_REGISTERS - 8 * max(hidden_tiles + output_tiles - 4, 0) - 16 * (cluster < self.blocks)
+        head_bytes = self._inbox(S // 2) + self._inbox(M // 2) + _vectors(O)
+        stage_registers = WEIGHT_REGISTERS - 6 * max(R // H + skip_tiles - 3, 0) - 8 * (team > 1) - 16 * (R > 64)
         self.shared_bytes = max(
-            _place(self.stage, stage_registers, stage_bytes + 16, limits.shared_bytes, evenly=False),
-            _place(self.head, head_registers, head_bytes + 16, limits.shared_bytes, evenly=True),
+            _place(self.stage.values(), stage_registers, stage_bytes + 16, limits.shared_bytes),
+            *(_place([matrix], HEAD_REGISTERS, head_bytes + 16, limits.shared_bytes) for matrix in self.head.values()),
         )
 
     def fits(self) -> bool:
@@ -153,15 +152,15 @@ class _Ring:
 
     def lap_cycles(self) -> float:
         """One sample of one group."""
-        far_hops = self.stages + 1 if self.cluster == 1 else self.blocks // self.cluster * self.cooperative()
-        hops = 200 * (self.stages + 1) + 450 * far_hops + 650 * (self.team > 1)
+        far_hops = self.stages + 2 if self.cluster == 1 else self.blocks // self.cluster * self.cooperative()
+        hops = 200 * (self.stages + 2) + 450 * far_hops + 650 * (self.team > 1)
         return self.shape.L * self._layer_cycles() + hops + self._cycles("SKIP") + self._head_cycles()
 
     def step_cycles(self) -> float:
         """One sample of every group."""
         polls = 700 * (self.cluster == 1) + 700 * (self.team > 1)
         stage = self.depth * self._layer_cycles() + self._cycles("SKIP", "OLDER", "CONDITION") + 900 + polls
-        return max(self.lap_cycles(), self.groups * max(stage, self._head_cycles() + 500))
+        return max(self.lap_cycles(), self.groups * max(stage, self._cycles("OUTPUT") + 1200 + polls))
 
     def cooperative(self) -> bool:
         return self.blocks > self.cluster
@@ -172,7 +171,7 @@ class _Ring:
         constants |= {f"{name}_TILES": matrices[name].tiles for name in ("SKIP", "HIDDEN", "OUTPUT")}
         for name, matrix in matrices.items():
             constants |= {f"{name}_IN_REGISTERS": matrix.in_registers, f"{name}_IN_SHARED": matrix.in_shared}
-        words = (self.stages + 1) * self.message + self.stages * self.shape.S + self.shape.S // 2
+        words = (self.stages + 1) * self.message + self.stages * self.shape.S + (self.shape.S + self.shape.M) // 2
         share = f"{self.team} SMs a layer" if self.team > 1 else f"{self.depth} layer{'s' * (self.depth > 1)} an SM"
         links = f"in clusters of {self.cluster}" if self.cluster > 1 else "linked through L2"
         return Plan(
@@ -207,12 +206,11 @@ class _Ring:
         return max(6.4 * mmas / min(warps, 4), 4 * shared) + 100 * far / warps
 
 
-def _place(matrices: Mapping[str, _Matrix], registers: int, used: int, limit: int, *, evenly: bool) -> int:
-    """Fills registers and then shared memory, in order or evenly. Returns the shared memory used."""
-    present = [matrix for matrix in matrices.values() if matrix.copies]
-    for index, matrix in enumerate(present):
+def _place(matrices: Iterable[_Matrix], registers: int, used: int, limit: int) -> int:
+    """Fills registers and then shared memory, in order. Returns the shared memory used."""
+    for matrix in (matrix for matrix in matrices if matrix.copies):
         cost = CHUNK_REGISTERS * matrix.tiles * matrix.copies
-        matrix.in_registers = min(matrix.chunks, max(registers, 0) // (len(present) - index if evenly else 1) // cost)
+        matrix.in_registers = min(matrix.chunks, max(registers, 0) // cost)
         registers -= cost * matrix.in_registers
         cost = CHUNK_BYTES * matrix.tiles * matrix.copies * matrix.warps
         matrix.in_shared = min(matrix.chunks - matrix.in_registers, max(limit - used, 0) // cost)

@@ -163,6 +163,8 @@ template <typename T> T __shfl_up_sync(u32 mask, T value, int distance) {
 
 inline void* dynamic_shared_memory() { return emulator::current->block->shared.data(); }
 
+template <typename T> T settled(T value) { return __syncwarp(), value; }
+
 inline u32 pack(float first, float second) {
   return bits_as<unsigned short>(_Float16(first)) | u32(bits_as<unsigned short>(_Float16(second))) << 16;
 }
@@ -205,7 +207,6 @@ inline u64 nanoseconds() { return std::chrono::steady_clock::now().time_since_ep
 inline u32 remote_address(const void* pointer, int rank) {
   return rank << emulator::RANK_SHIFT | u32((const char*)pointer - (char*)dynamic_shared_memory());
 }
-inline u32 shared_address(const void* pointer) { return remote_address(pointer, blockIdx.x % emulator::cluster_size); }
 inline void cluster_sync() { emulator::wait(*emulator::current->block->cluster, emulator::cluster_size * emulator::block_size); }
 inline void init_barrier(u64* barrier) { *barrier = 0; }
 inline void expect_bytes(u64* barrier, int bytes) { emulator::count_bytes(barrier, bytes, 1); }
