@@ -163,3 +163,10 @@ def test_nv_wavenets_own_files(vocoder, shared):
         assert vocoder("synth", folder / name, "-o", output, *options).errors == []
     assert len(samples("bin.wav")) == 300
     np.testing.assert_array_equal(samples("bin.wav"), samples("pt.wav"))
+
+
+def test_the_shipped_voice_is_the_default(vocoder):
+    assert vocoder("synth", "a.npy", "--device", "cpu") == (0, "a.wav\n", [])
+    assert vocoder("mel", "a.wav", "-o", "again.npy").status == 0
+    heard, wanted = np.load("again.npy")[:, :20], np.load("a.npy")
+    assert np.corrcoef(heard.ravel(), wanted.ravel())[0, 1] > 0.7

@@ -65,3 +65,9 @@ def test_padding_that_is_silence_needs_no_warning():
 def test_bad_batches(mels, lengths, words):
     with pytest.raises(InputError, match=words):
         read_batch(mels, lengths=lengths)
+
+
+def test_a_square_batch_is_warned_of_once():
+    with pytest.warns(VocoderWarning, match="layout") as caught:
+        read_batch(padded([80, 80]).transpose(0, 2, 1))
+    assert len(caught) == 1

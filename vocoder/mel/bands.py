@@ -18,7 +18,7 @@ _SCALES = ((30, 0.5), (300, 0.5), (2500, 1.0))
 _LOUDNESS = 1e3  # the variance of its level, so large that a change of gain passes straight through
 _MISFIT = 0.002  # the variance by which a band's logarithm is not the mean of its frequencies' logarithms
 _PEAKINESS = 0.1  # ln of a band's root mean square over its mean magnitude
-_EMPHASISED_PEAK = 0.7  # of speech, over its peak before pre-emphasis
+_EMPHASISED_PEAK = 0.55  # of speech, over its peak before. It varies, and erring low errs away from clipping.
 
 
 @functools.lru_cache(maxsize=32)

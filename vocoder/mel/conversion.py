@@ -1,10 +1,11 @@
 """From one recipe's frames to another's. A frame's bits do not depend on which others are converted with it."""
 
+import functools
 import math
 
 import numpy as np
 
-from vocoder.mel.analysis import first_centre
+from vocoder.mel.analysis import first_centre, window
 from vocoder.mel.bands import band_map
 from vocoder.mel.scales import from_log, silence, to_log
 from vocoder.model.recipe import Recipe
@@ -12,6 +13,7 @@ from vocoder.model.recipe import Recipe
 # Logs and weights are rounded to multiples of these, so float64 holds every sum exactly, in whatever order BLAS adds.
 _LOG_GRID, _WEIGHT_GRID, _LARGEST_LOG = 2.0**-12, 2.0**-20, 2.0**8
 _SINK, _SINK_RANGE = 1.0, 0.5  # as natural logs of magnitude: how far a floor sinks, and up to what height
+_MOST_SHARPENING = 1.5  # the rule that it follows holds only for gentle slopes
 # Frames beyond samples / hop that each kind of padding gives, on average.
 _SURPLUS = {"centre": 0.5, "centre-zeros": 0.5, "hifigan": -0.5}
 
@@ -27,9 +29,13 @@ class Conversion:
         self._weights = None if weights is None else _rounded(weights, _WEIGHT_GRID)
         # At the same frame rate, frames are kept as they are: a shift of half a hop is not heard, but its blur is.
         self._retimed = source.hop * target.sample_rate != target.hop * source.sample_rate
-        rates = source.sample_rate / target.sample_rate
-        self._step = target.hop * rates / source.hop  # source frames a target frame
-        self._shift = (first_centre(target) * rates - first_centre(source)) / source.hop
+        self._step, self._shift = 1.0, 0.0  # target frame `j` lies at source frame `j * step + shift`
+        if self._retimed:
+            rates = source.sample_rate / target.sample_rate
+            self._step = target.hop * rates / source.hop
+            self._shift = (first_centre(target) * rates - first_centre(source)) / source.hop
+        self._blur = max(_spread(source) - _spread(target), 0) * (source.sample_rate / source.hop) ** 2
+        self._framewise = not (self._retimed or self._blur)
 
     def length(self, frames: int) -> int:
         """The frames that `frames` of the source become."""
@@ -39,7 +45,7 @@ class Conversion:
 
     def settled(self, frames: int) -> int:
         """How many of those stay as they are, however the source goes on."""
-        if not self._retimed:
+        if self._framewise:
             return frames
         count = min(max(math.ceil((frames - self._shift) / self._step), 0), self.length(frames))
         while count and self.span(count - 1, count)[1] > frames:
@@ -48,7 +54,7 @@ class Conversion:
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
         """The source frames that target frames `start` to `stop` depend on. It may reach past the source's end."""
-        if not self._retimed:
+        if self._framewise:
             return start, stop
         first, last = (math.floor(frame * self._step + self._shift) for frame in (start, stop - 1))
         return max(first - 1, 0), max(last + 3, 1)
@@ -63,14 +69,26 @@ class Conversion:
             # Undoing pre-emphasis would lift the floor into a rumble. What lies on it is in truth lower, so it sinks.
             least = to_log(np.array(silence(self._source)), self._source)
             logs -= self._source.power * _SINK * (1 - (logs - least) / (self._source.power * _SINK_RANGE)).clip(0, 1)
-        if self._retimed:
-            logs = _interpolate(logs, np.arange(start, stop) * self._step + self._shift, first)
+        if not self._framewise:
+            logs = self._at_times(logs, np.arange(start, stop) * self._step + self._shift, first)
         if self._weights is not None:
             logs = _rounded(logs, _LOG_GRID) @ self._weights
         values = from_log(np.minimum(logs + self._offsets, 50), self._target)
         if self._target_stats is not None:
             values = (values - self._target_stats[0]) / self._target_stats[1]
         return values.astype(np.float32)
+
+    def _at_times(self, logs: np.ndarray, times: np.ndarray, first: int) -> np.ndarray:
+        """Catmull-Rom interpolation, less the blur of a longer window. The end frames repeat."""
+        whole = np.floor(times)
+        t, index = (times - whole)[:, None], whole.astype(np.intp) - first
+        a, b, c, d = (logs.take(index + offset, 0, mode="clip") for offset in (-1, 0, 1, 2))
+        before, across, after = b - a, c - b, d - c
+        curve = b + t * across + t * (1 - t) / 2 * ((1 - t) * (before - across) + t * (across - after))
+        # Averaging energy over time raises its logarithm in proportion to the curvature and to the slope squared.
+        curvature = (1 - t) * (across - before) + t * (after - across)
+        steepness = (across**2 + (1 - t) * before**2 + t * after**2) / (2 * self._source.power)
+        return curve - self._blur * curvature / 2 - np.minimum(self._blur * steepness, _MOST_SHARPENING)
 
 
 def _surplus(recipe: Recipe) -> float:
@@ -81,9 +99,8 @@ def _rounded(values: np.ndarray, grid: float) -> np.ndarray:
     return np.rint(values / grid) * grid
 
 
-def _interpolate(frames: np.ndarray, times: np.ndarray, first: int) -> np.ndarray:
-    """Catmull-Rom, which smears onsets less than a straight line does. The end frames repeat."""
-    whole = np.floor(times)
-    fraction, index = (times - whole)[:, None], whole.astype(np.intp) - first
-    a, b, c, d = (frames.take(index + offset, 0, mode="clip") for offset in (-1, 0, 1, 2))
-    return b + 0.5 * fraction * (c - a + fraction * (2 * a - 5 * b + 4 * c - d + fraction * (3 * (b - c) + d - a)))
+@functools.lru_cache(maxsize=32)
+def _spread(recipe: Recipe) -> float:
+    """The variance over time of the window's energy, in seconds squared."""
+    seconds = (np.arange(recipe.n_fft) - recipe.n_fft / 2) / recipe.sample_rate
+    return round(float(np.average(seconds**2, weights=window(recipe) ** 2 + 1e-30)), 7)
