@@ -24,6 +24,6 @@
 #pragma clang attribute pop
 #endif
 
-const Routines avx2_routines = {scratch_floats, advance};
+const Routines avx2_routines = {HALVES, scratch_floats, advance};
 
 #endif

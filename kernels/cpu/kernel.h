@@ -101,6 +101,7 @@ typedef struct {
 
 // What a thread calls, compiled once for each instruction set.
 typedef struct {
+  int halves;  // whether it reads float16 matrices
   Int (*scratch_floats)(const Network *network, Int streams);
   // `works` are longest first, and no more than `scratch` was sized for.
   void (*advance)(const Network *network, Work *const *works, Int count, int spare_core, float *scratch);

@@ -111,6 +111,7 @@ PyMODINIT_FUNC PyInit__kernel(void) {
   if (!module) return NULL;
   const long structure_bytes = sizeof(Stage) + sizeof(Layer) + sizeof(Network) + sizeof(Work);
   if (PyModule_AddIntConstant(module, "AVX2", best != &portable_routines) < 0 ||
+      PyModule_AddIntConstant(module, "PORTABLE_HALVES", portable_routines.halves) < 0 ||
       PyModule_AddIntConstant(module, "MAX_THREADS", MAX_THREADS) < 0 ||
       PyModule_AddIntConstant(module, "STRUCTURE_BYTES", structure_bytes) < 0) {
     Py_DecRef(module);

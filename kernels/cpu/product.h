@@ -68,7 +68,7 @@ static void add_product(const Matrix *matrix, const float *const *x, float *cons
     for (strip.input = 0; strip.input < matrix->inputs; strip.input += DEPTH) {
       strip.depth = least(DEPTH, matrix->inputs - strip.input);
       strip.bias = matrix->bias && !strip.input ? matrix->bias + strip.output : NULL;
-      if (matrix->itemsize == 2) cross_strip(2, &strip, x, y, count);
+      if (HALVES && matrix->itemsize == 2) cross_strip(2, &strip, x, y, count);
       else cross_strip(4, &strip, x, y, count);
       strip.weights += strip.depth * PANEL * matrix->itemsize;
     }

@@ -6,12 +6,21 @@
 #include "kernel.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
 
-#ifdef USE_AVX2
-enum { LANES = 8 };
+// For loops whose bounds inlining makes constant. Given a count, Clang would unroll before that, and spill every sum.
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
 #else
-enum { LANES = 4 };
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+// HALVES: whether matrices may be float16. Widening one without an instruction for it costs more than it saves.
+#if defined(USE_AVX2)
+enum { LANES = 8, HALVES = 1 };
+#elif defined(__aarch64__)
+enum { LANES = 4, HALVES = 1 };
+#else
+enum { LANES = 4, HALVES = 0 };
 #endif
 
 typedef float Vector __attribute__((vector_size(4 * LANES)));
@@ -50,14 +59,7 @@ INLINE Vector load_halves(const void *from) { return vcvt_f32_f16(vreinterpret_f
 #else
 
 INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return a * b + c; }
-
-// Moves the sign, exponent and fraction to a float's places, then mends the exponent's bias. Weights are finite.
-INLINE Vector load_halves(const void *from) {
-  const int16_t *halves = from;
-  Mask wide;
-  for (int lane = 0; lane < LANES; lane++) wide[lane] = halves[lane];
-  return (Vector)((Bits)wide << 13 & 0x8FFFE000) * 0x1p112f;
-}
+INLINE Vector load_halves(const void *from) { __builtin_trap(); }
 
 #endif
 #endif

@@ -180,6 +180,8 @@ def test_float16_files_give_the_same_bits_at_either_precision(portable):
 
 def test_weights_too_large_for_float16_name_the_cure():
     model = small_model()
+    if CpuBackend(model).precision != "float16":
+        pytest.skip("this processor always runs in float32")
     with pytest.raises(VocoderError, match=r"hidden holds .* too large for float16.*precision"):
         CpuBackend(with_network(model, hidden=model.network.hidden * np.float32(1e6)), "float16")
 

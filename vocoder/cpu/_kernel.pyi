@@ -1,5 +1,6 @@
 AVX2: int
 MAX_THREADS: int
+PORTABLE_HALVES: int
 STRUCTURE_BYTES: int
 
 def run(

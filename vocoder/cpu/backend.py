@@ -8,7 +8,7 @@ import numpy as np
 from vocoder.cpu import _kernel, kernel
 from vocoder.cpu.cores import usable_cores
 from vocoder.cpu.program import Program, lay_out_state
-from vocoder.cpu.weights import aligned_zeros
+from vocoder.cpu.weights import Weights, aligned_zeros
 from vocoder.engine.backend import Backend, Buffer, Work
 from vocoder.errors import VocoderError, require
 from vocoder.model import Model
@@ -37,10 +37,13 @@ class CpuBackend(Backend):
         require(precision != "int8", 'the CPU kernel has no int8; use precision="float16" (--precision float16)')
         threads = min(threads or usable_cores(), _kernel.MAX_THREADS)
         affordable = max(_DEFAULT_STATE_BYTES // (4 * lay_out_state(model)[1]), 1)
+        self._portable = portable or not _kernel.AVX2
+        halves = bool(_kernel.PORTABLE_HALVES) or not self._portable
+        precision = precision if halves else "float32"
         self.model, self.device = model, "cpu"
         self.precision = "float16" if precision == "auto" else precision
         self.slots = slots or min(_STREAMS_A_THREAD * max(threads, 2), affordable)
-        self._threads, self._portable = min(threads, self.slots), portable or not _kernel.AVX2
+        self._threads = min(threads, self.slots)
         self._spare_core = threads > 1 and model.network.skip.size >= _LEAST_SHARED_SKIP
         share = -(-self.slots // self._threads)
         self.window = _window(model, share)
@@ -49,7 +52,7 @@ class CpuBackend(Backend):
             f"which spreads a batch over {self._threads} {'core' if self._threads == 1 else 'cores'}"
         )
         try:
-            self._program = Program(model, precision, self.window)
+            self._program = Program(model, Weights(model, precision, halves), self.window)
             self._states = _rows(self.slots, self._program.state_floats)
             self._scratch = _rows(self._threads, _kernel.scratch_floats(self._program.address, share))
         except MemoryError:

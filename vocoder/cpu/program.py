@@ -14,9 +14,8 @@ _LINE = 16  # floats in a cache line
 class Program:
     """Keeps alive everything that the kernel's pointers lead to."""
 
-    def __init__(self, model: Model, precision: str, window: int) -> None:
-        self._model = model
-        self.weights = weights = Weights(model, precision)
+    def __init__(self, model: Model, weights: Weights, window: int) -> None:
+        self._model, self.weights = model, weights
         self.parts, self.state_floats = lay_out_state(model)
         network, shape, sampler = model.network, model.network.shape, model.network.sampler
 

@@ -30,12 +30,15 @@ def stage_kind(stage: Stage) -> int:
 
 
 class Weights:
-    """Arrays by name, in one block of memory. Those that every step reads are adjacent, in the order of their use."""
+    """Arrays by name, in one block of memory. Those that every step reads are adjacent, in the order of their use.
 
-    def __init__(self, model: Model, precision: str) -> None:
+    Without `halves` the kernel cannot read float16, and all is kept in float32.
+    """
+
+    def __init__(self, model: Model, precision: str, halves: bool) -> None:
         self._model, self._precision = model, precision
         self._stages = model.conditioner.stages if model.conditioner else ()
-        self._arrays = _adjacent(dict(self._pack()))
+        self._arrays = _adjacent({name: array if halves else array.astype(np.float32) for name, array in self._pack()})
 
     def address(self, name: str) -> int | None:
         return self._arrays[name].ctypes.data if name in self._arrays else None
