@@ -1,6 +1,7 @@
 """Measures a voice through its public calls: from mels on the host to audio on the host."""
 
 import contextlib
+import functools
 import math
 import re
 import statistics
@@ -25,6 +26,7 @@ FIRST_AUDIO_TRIALS = 200
 LAYOUT = "frames-first"
 
 
+@functools.lru_cache(maxsize=1)  # after an analysis BLAS's threads spin, on cores that the timed call needs
 def sample_mel(model: Model, samples: int) -> np.ndarray:
     """[frames, bins] for at least so many samples: of a wavering buzz, if the model has a recipe, or else noise."""
     frames = math.ceil(samples / model.hop)
