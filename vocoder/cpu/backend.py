@@ -57,6 +57,7 @@ class CpuBackend(Backend):
             self._scratch = _rows(self._threads, _kernel.scratch_floats(self._program.address, share))
         except MemoryError:
             raise VocoderError(f"not enough memory for {self.slots} streams of this model; lower max_streams") from None
+        self._scratch.fill(0)  # has the system provide its pages now, and not one by one while generating
         self._works = (kernel.Work * self.slots)()
 
     def reset(self, slots: Sequence[int]) -> None:
