@@ -89,7 +89,9 @@ static Rows apply_stage(const Stage *stage, const Rows *x, Int first, Int end, f
 }
 
 // The most rows that a stage reads to make `count` consecutive ones.
-INLINE Int rows_read(const Stage *stage, Int count) { return (count + stage->unfold - 2) / stage->unfold + stage->taps; }
+INLINE Int rows_read(const Stage *stage, Int count) {
+  return (count + stage->unfold - 2) / stage->unfold + stage->taps;
+}
 
 // What one work's stages need, the reported vector included.
 static Int conditioner_floats(const Network *network) {

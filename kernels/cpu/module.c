@@ -103,7 +103,9 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "vocoder.cpu._kernel", .m_size = -1, .m_methods = methods};
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "vocoder.cpu._kernel", .m_size = -1, .m_methods = methods,
+};
 
 PyMODINIT_FUNC PyInit__kernel(void) {
   best = best_routines();

@@ -123,7 +123,8 @@ static void run_layer(Group *group, Int index, Int step) {
   float *gates[GROUP];
   for (Int s = 0; s < count; s++) {
     gates[s] = gate_of(group, s, step, index);
-    if (network->K > 1) memcpy(history_of(network, layer, group->works[s], group->done), group->x[s], R * sizeof(float));
+    if (network->K == 1) continue;
+    memcpy(history_of(network, layer, group->works[s], group->done), group->x[s], R * sizeof(float));
   }
   add_product(&layer->newest, (Inputs)group->x, gates, count);
   for (Int s = 0; s < count; s++) {
@@ -163,9 +164,11 @@ static float next_sample(const Network *network, Work *work, Int step, const flo
     work->failed = 1;
     return 0;
   }
-  if (work->forced) return network->A ? (float)((const int32_t *)work->forced)[step] : ((const float *)work->forced)[step];
+  if (work->forced && network->A) return (float)((const int32_t *)work->forced)[step];
+  if (work->forced) return ((const float *)work->forced)[step];
+  const Int draws = network->sampler.draws;
   float uniforms[4];
-  if (work->uniforms) memcpy(uniforms, work->uniforms + step * network->sampler.draws, network->sampler.draws * sizeof(float));
+  if (work->uniforms) memcpy(uniforms, work->uniforms + step * draws, draws * sizeof(float));
   else philox_uniforms(work->seed, (uint64_t)(work->position - network->priming + step), uniforms);
   return draw(&network->sampler, outputs, network->O, work->temperature, uniforms, scratch);
 }
@@ -193,7 +196,9 @@ static void run_block(Group *group) {
     for (Int layer = 0; layer < network->L; layer++) run_layer(group, layer, step);
     if (group->partnered) take_back(&group->partner, group->skip[0]);
     run_head(group);
-    for (Int s = 0; s < group->count; s++) emit(network, works[s], group->done, group->outputs[s], group->probabilities);
+    for (Int s = 0; s < group->count; s++) {
+      emit(network, works[s], group->done, group->outputs[s], group->probabilities);
+    }
   }
 }
 

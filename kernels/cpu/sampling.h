@@ -27,7 +27,8 @@ static int all_finite(const float *values, Int count) {
 }
 
 // The first of the finite `logits` whose cumulative probability exceeds the uniform. `weights` is padded scratch.
-static Int choose_index(const float *logits, Int count, double temperature, double floor, float uniform, float *weights) {
+static Int choose_index(const float *logits, Int count, double temperature, double floor, float uniform,
+                        float *weights) {
   memcpy(weights, logits, count * sizeof(float));
   for (Int i = count; i % LANES; i++) weights[i] = -INFINITY;
   Vector peaks = load(weights);
@@ -64,7 +65,8 @@ static float draw(const Sampler *sampler, const float *outputs, Int O, double te
     return (float)choose_index(outputs, O, temperature, sampler->probability_floor, uniforms[0], scratch);
   }
   const Int logits = O / 3, components = most(logits, 1);
-  const float *mean = outputs + logits + (logits ? choose_index(outputs, logits, temperature, 0, uniforms[0], scratch) : 0);
+  const Int component = logits ? choose_index(outputs, logits, temperature, 0, uniforms[0], scratch) : 0;
+  const float *mean = outputs + logits + component;
   const double scale = temperature * exp(fmin(fmax(mean[components], sampler->log_scale_floor), 80));
   return (float)fmin(fmax(*mean + scale * unit_noise(sampler->kind, uniforms), sampler->low), sampler->high);
 }
