@@ -39,7 +39,7 @@ template <int ROWS, int COLUMNS, typename Take> DEVICE void product(const Weight
   }
 }
 
-DEVICE void gate(const Weights& weights, Slot& slot, const History& history, int layer, int speaker) {
+DEVICE void run_gate(const Weights& weights, Slot& slot, const History& history, int layer, int speaker) {
   for (int channel = threadIdx.x / LANES; channel < H; channel += ROWS_AT_ONCE) {
     float a[2];
 #pragma unroll
@@ -69,8 +69,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
     __syncthreads();
 
     for (int layer = 0; layer < L; layer++) {
-      History history(launch, index, layer, t);
-      gate(weights, slot, history, layer, stream.speaker);
+      History history(slot, stream.position + t, layer);
+      run_gate(weights, slot, history, layer, stream.speaker);
       __syncthreads();
 
       const float *x = slot.input[layer], *h = slot.gated[layer];
@@ -99,8 +99,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
     __syncthreads();
     if (warp_index() == 0) {
       Step step(launch, index, t);
-      step.draw(slot.outputs, lane_index());
-      step.finish(slot.outputs);
+      step.accept(draw(slot.outputs, lane_index(), step.dice));
+      __syncwarp();
+      step.finish<32>(slot.outputs, lane_index());
     }
     __syncthreads();
   }

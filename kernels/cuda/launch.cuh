@@ -106,10 +106,9 @@ struct History {
   Activation (*rows)[R];
   int dilation, now;
 
-  DEVICE History(const Launch& launch, int stream, int layer, int t)
-      : rows(launch.slots[__ldg(&launch.streams[stream].slot)].history + HISTORY_STARTS[layer]),
-        dilation(DILATIONS[layer]),
-        now(K > 1 ? (__ldg(&launch.streams[stream].position) + t) % (u32)((K - 1) * dilation) : 0) {}
+  DEVICE History(Slot& slot, u64 position, int layer)
+      : rows(slot.history + HISTORY_STARTS[layer]), dilation(DILATIONS[layer]),
+        now(K > 1 ? position % (u32)((K - 1) * dilation) : 0) {}
 
   // What tap k < K - 1 sees. The step's own input then replaces tap 0's.
   DEVICE Activation* tap(int k, int steps_ahead = 0) const {

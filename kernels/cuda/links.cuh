@@ -22,17 +22,19 @@ struct Patience {
   }
 };
 
+constexpr int COLLECTED = 15;  // a barrier's name
+
 template <int WORDS> struct alignas(16) Mailbox {
   u64 entries[GROUPS][GROUP * WORDS];
 
-  // The whole block waits for the turn's words and copies them. False if this thread gave up.
-  DEVICE bool collect(const Launch& launch, const Turn& turn, Vectors<WORDS>& into) const {
-    constexpr int PAIRS = (GROUP * WORDS / 2 + THREADS - 1) / THREADS, BATCH = PAIRS < 4 ? PAIRS : 4;
+  // The block's first TAKERS threads wait for the turn's words and copy them. False if this thread gave up.
+  template <int TAKERS> DEVICE bool collect(const Launch& launch, const Turn& turn, Vectors<WORDS>& into) const {
+    constexpr int PAIRS = (GROUP * WORDS / 2 + TAKERS - 1) / TAKERS, BATCH = PAIRS < 4 ? PAIRS : 4;
     const u64* from = entries[turn.group];
     int words = turn.width * WORDS;
     auto fresh = [&](ulonglong2 pair) { return pair.x >> 32 == turn.tag && pair.y >> 32 == turn.tag; };
     bool arrived = true;
-    for (int first = 2 * threadIdx.x; first < words && arrived; first += 2 * THREADS * BATCH) {
+    for (int first = 2 * threadIdx.x; first < words && arrived; first += 2 * TAKERS * BATCH) {
       ulonglong2 pairs[BATCH];
       Patience patience;
       // While nothing has come, only the first pair is polled, or idle blocks would flood L2.
@@ -40,18 +42,18 @@ template <int WORDS> struct alignas(16) Mailbox {
         bool complete = true;
 #pragma unroll
         for (int i = 0; i < BATCH; i++)
-          if (i == 0 || (begun && first + 2 * THREADS * i < words)) pairs[i] = load_relaxed(from + first + 2 * THREADS * i);
+          if (i == 0 || (begun && first + 2 * TAKERS * i < words)) pairs[i] = load_relaxed(from + first + 2 * TAKERS * i);
 #pragma unroll
         for (int i = 0; i < BATCH; i++)
-          if (i == 0 || first + 2 * THREADS * i < words) complete &= fresh(pairs[i]);
+          if (i == 0 || first + 2 * TAKERS * i < words) complete &= fresh(pairs[i]);
         if (complete || !(arrived = !patience.exhausted(launch))) break;
       }
 #pragma unroll
       for (int i = 0; i < BATCH; i++)
-        if (int at = first + 2 * THREADS * i; at < words)
+        if (int at = first + 2 * TAKERS * i; at < words)
           *(uint2*)(into[at / WORDS] + at % WORDS) = {(u32)pairs[i].x, (u32)pairs[i].y};
     }
-    __syncthreads();
+    barrier_sync(TAKERS == THREADS ? 0 : COLLECTED, TAKERS);
     return arrived;
   }
 };
@@ -119,8 +121,8 @@ template <int WORDS> struct Link {
 
   DEVICE Vectors<WORDS>& vectors(const Turn& turn) const { return inbox.vectors[CLUSTER > 1 ? turn.group : 0]; }
 
-  // The whole block waits until vectors(turn) is full. False if this thread gave up.
-  DEVICE bool receive(const Launch& launch, const Turn& turn) const {
+  // The block's first TAKERS threads wait until vectors(turn) is full. False if this thread gave up.
+  template <int TAKERS = THREADS> DEVICE bool receive(const Launch& launch, const Turn& turn) const {
     if constexpr (CLUSTER > 1) {
       if (in_cluster()) {
         for (Patience patience; !phase_ended(inbox.barriers + turn.group, turn.t % 2);)
@@ -128,6 +130,6 @@ template <int WORDS> struct Link {
         return true;
       }
     }
-    return mailbox.collect(launch, turn, vectors(turn));
+    return mailbox.template collect<TAKERS>(launch, turn, vectors(turn));
   }
 };

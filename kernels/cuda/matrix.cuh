@@ -23,7 +23,7 @@ struct Turn {
 };
 
 // A lane's part of one output tile.
-struct Sums {
+struct alignas(16) Sums {
   float at[4];
 
   DEVICE static Sums of(float2 pair) { return {{pair.x, pair.x, pair.y, pair.y}}; }
@@ -63,18 +63,19 @@ template <int CHUNKS, bool URGENT> struct Input {
   DEVICE uint4 operator[](int chunk) const { return HELD ? held[chunk] : exists ? from[4 * chunk] : uint4{}; }
 };
 
-// One warp's TILES tiles of a matrix. The first chunks stay in registers, the next in shared memory, and the rest are
+// One warp's TILES tiles of a matrix, over one of PARTS ranges of its columns. The first chunks stay in registers, the next in shared memory, and the rest are
 // read from L2 each time.
-template <int TILES, int CHUNKS, int IN_REGISTERS, int IN_SHARED> struct Matrix {
+template <int TILES, int ALL_CHUNKS, int IN_REGISTERS, int IN_SHARED, int PARTS = 1> struct Matrix {
+  static constexpr int CHUNKS = ALL_CHUNKS / PARTS;
   static constexpr int SHARED_SIZE = TILES * IN_SHARED * 2 * 32;  // uint4s
   uint4 held[IN_REGISTERS ? IN_REGISTERS : 1][TILES][2];
   const uint4 *shared, *global;  // this lane's
   int tile_stride;
 
   // Takes tiles first, first + stride, ... and advances `room` past the shared memory that it uses.
-  DEVICE void load(const Half* matrix, int first, int stride, uint4*& room) {
-    global = (const uint4*)matrix + (size_t)first * CHUNKS * 64 + lane_index();
-    tile_stride = stride * CHUNKS * 64;
+  DEVICE void load(const Half* matrix, int first, int stride, uint4*& room, int part = 0) {
+    global = (const uint4*)matrix + ((size_t)first * ALL_CHUNKS + part * CHUNKS) * 64 + lane_index();
+    tile_stride = stride * ALL_CHUNKS * 64;
     shared = room + lane_index();
 #pragma unroll
     for (int chunk = 0; chunk < IN_REGISTERS; chunk++)
@@ -87,8 +88,8 @@ template <int TILES, int CHUNKS, int IN_REGISTERS, int IN_SHARED> struct Matrix 
     room += SHARED_SIZE;
   }
 
-  // sums += this * x. With SPLIT, each tile has two chains of dependent mmas, for when few others could fill the gaps.
-  template <bool SPLIT = false, bool URGENT = false>
+  // sums += this * x. With TWO_CHAINS, each tile has two chains of dependent mmas, for when few others could fill the gaps.
+  template <bool TWO_CHAINS = false, bool URGENT = false>
   DEVICE void apply(Sums (&sums)[TILES], const Input<CHUNKS, URGENT>& x) const {
     Sums second[TILES] = {};
     auto step = [&](int chunk, auto weights) {
@@ -96,7 +97,7 @@ template <int TILES, int CHUNKS, int IN_REGISTERS, int IN_SHARED> struct Matrix 
 #pragma unroll
       for (int tile = 0; tile < TILES; tile++) mma(sums[tile].at, weights(tile, 0), b.x, b.y);
 #pragma unroll
-      for (int tile = 0; tile < TILES; tile++) mma((SPLIT ? second : sums)[tile].at, weights(tile, 1), b.z, b.w);
+      for (int tile = 0; tile < TILES; tile++) mma((TWO_CHAINS ? second : sums)[tile].at, weights(tile, 1), b.z, b.w);
     };
 #pragma unroll
     for (int chunk = 0; chunk < IN_REGISTERS; chunk++)
@@ -108,7 +109,7 @@ template <int TILES, int CHUNKS, int IN_REGISTERS, int IN_SHARED> struct Matrix 
     for (int chunk = IN_REGISTERS + IN_SHARED; chunk < CHUNKS; chunk++)
       step(chunk, [&](int tile, int half) { return from_global(chunk, tile, half); });
 #pragma unroll
-    for (int i = 0; SPLIT && i < TILES * 4; i++) sums[i / 4].at[i % 4] += second[i / 4].at[i % 4];
+    for (int i = 0; TWO_CHAINS && i < TILES * 4; i++) sums[i / 4].at[i % 4] += second[i / 4].at[i % 4];
   }
 
   DEVICE uint4 from_global(int chunk, int tile, int half) const {

@@ -73,6 +73,36 @@ DEVICE int warp_max(int value) {
 #endif
 }
 
+// ---- Barriers among some of a block's warps. A barrier's `threads` count those that wait and those that only arrive.
+
+DEVICE void barrier_sync(int name, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
+DEVICE void barrier_arrive(int name, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
+
+// ---- Streaming from global memory.
+
+// Of data that would only push something useful out of L1. Were it marked constant, ptxas would move the load past
+// barriers, down to its use.
+DEVICE uint4 load_once(const uint4* from) {
+  uint4 words;
+  asm volatile("ld.global.L1::no_allocate.v4.b32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "l"(from) : "memory");
+  return words;
+}
+
+// A thread's copies to shared memory form groups, each ended by close_copies(). await_copies<N>() waits for all but the
+// N newest groups.
+#if __CUDA_ARCH__ >= 800
+DEVICE void start_copy(uint4* to, const uint4* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+}
+DEVICE void close_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int N> DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(N) : "memory"); }
+#else
+DEVICE void start_copy(uint4* to, const uint4* from) { *to = *from; }
+DEVICE void close_copies() {}
+template <int N> DEVICE void await_copies() {}
+#endif
+
 // ---- Global memory shared with running blocks. Each u64 is read and written whole.
 
 DEVICE void store_relaxed(u64* to, u64 value) {

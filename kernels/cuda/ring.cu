@@ -13,12 +13,14 @@
 // Barriers: one after each layer protects the message that it wrote. The one that ends a turn makes the history
 // visible to the next step, frees the messages, and is where the block agrees to leave if a wait has expired.
 #include "conditioner.cuh"
+#include "layer.cuh"
 #include "links.cuh"
 #include "sampling.cuh"
 
 constexpr int WARPS = THREADS / 32, STAGES = L / DEPTH, HEAD = STAGES * TEAM;
-constexpr int LAYER_WARPS = H / 16 / TEAM;  // each makes one tile of h and RESIDUAL_TILES of x
-constexpr int RESIDUAL_TILES = R / H;
+constexpr int LAYER_TILES = H / 16 / TEAM;  // of h, in one block; RESIDUAL_TILES of x go with each
+constexpr int LAYER_WARPS = LAYER_TILES * PARTS;  // the PARTS warps of a tile divide its matrices' columns
+constexpr int LAYER_THREADS = 32 * LAYER_WARPS, RESIDUAL_TILES = R / H;
 constexpr int SKIP_WARPS = S / 16 / TEAM / SKIP_TILES;
 constexpr int HIDDEN_WARPS = M / 16 / HIDDEN_TILES, OUTPUT_WARPS = O / 16 / OUTPUT_TILES;
 constexpr int MESSAGE = (R + H) / 2, RELAY = S / TEAM, RECTIFIED = S / 2, HIDDEN = M / 2;  // words a stream
@@ -26,14 +28,15 @@ constexpr int MESSAGE = (R + H) / 2, RELAY = S / TEAM, RECTIFIED = S / 2, HIDDEN
 static_assert(WARPS == GROUP, "a warp does the bookkeeping for one stream of a group");
 static_assert(DEPTH * LAYER_WARPS <= WARPS && (DEPTH == 1 || TEAM == 1), "a stage's layers must fit its warps");
 static_assert(H % 32 == 0 && R % H == 0 && S % 32 == 0 && M % 32 == 0 && C % 32 == 0, "widths must be whole chunks");
+static_assert(PARTS == 1 || (PARTS == 2 && DEPTH == 1 && H % 64 == 0 && C % 64 == 0), "parts must be whole chunks");
 static_assert(CLUSTER == 1 || CLUSTER % TEAM == 0, "a team must not straddle clusters");
 
-using NewestTap = Matrix<2, R / 32, NEWEST_IN_REGISTERS, NEWEST_IN_SHARED>;
-using Folded = Matrix<2, H / 32, FOLDED_IN_REGISTERS, FOLDED_IN_SHARED>;
-using Residual = Matrix<RESIDUAL_TILES, H / 32, RESIDUAL_IN_REGISTERS, RESIDUAL_IN_SHARED>;
+using NewestTap = Matrix<2, R / 32, NEWEST_IN_REGISTERS, NEWEST_IN_SHARED, PARTS>;
+using Folded = Matrix<2, H / 32, FOLDED_IN_REGISTERS, FOLDED_IN_SHARED, PARTS>;
+using Residual = Matrix<RESIDUAL_TILES, H / 32, RESIDUAL_IN_REGISTERS, RESIDUAL_IN_SHARED, PARTS>;
 using Skip = Matrix<SKIP_TILES, H / 32, SKIP_IN_REGISTERS, SKIP_IN_SHARED>;
-using OlderTap = Matrix<2, R / 32, OLDER_IN_REGISTERS, OLDER_IN_SHARED>;
-using Condition = Matrix<2, C / 32, CONDITION_IN_REGISTERS, CONDITION_IN_SHARED>;
+using OlderTap = Matrix<2, R / 32, OLDER_IN_REGISTERS, OLDER_IN_SHARED, PARTS>;
+using Condition = Matrix<2, C / 32, CONDITION_IN_REGISTERS, CONDITION_IN_SHARED, PARTS>;
 using Hidden = Matrix<HIDDEN_TILES, S / 32, HIDDEN_IN_REGISTERS, HIDDEN_IN_SHARED>;
 using Output = Matrix<OUTPUT_TILES, M / 32, OUTPUT_IN_REGISTERS, OUTPUT_IN_SHARED>;
 
@@ -47,6 +50,7 @@ struct StageMemory {
   Inbox<MESSAGE> messages;
   Inbox<RELAY> relay;
   Vectors<MESSAGE> made[DEPTH];
+  Sums second_part[2 + RESIDUAL_TILES][PARTS > 1 ? 32 * LAYER_TILES : 1];
   uint4 weights[DEPTH * LAYER_WARPS * LAYER_ROOM + SKIP_WARPS * SKIP_ROOM + 1];
 };
 
@@ -97,6 +101,10 @@ struct Ring {
     return launch.slots[__ldg(&launch.streams[turn.first + stream].slot)];
   }
 
+  DEVICE History history(int stream, int t, int layer) const {
+    return {launch.slots[__ldg(&launch.streams[stream].slot)], __ldg(&launch.streams[stream].position) + t, layer};
+  }
+
   DEVICE Link<MESSAGE> messages_to(int to) const {
     return {stage.messages, mailboxes.messages[to], to ? (to - 1) * TEAM : HEAD + 1, to * TEAM};
   }
@@ -112,12 +120,28 @@ struct Ring {
   }
 };
 
-DEVICE float2 pair_of(const float* vector, int tile) { return load_pair(vector + 2 * output_word(tile)); }
-DEVICE u32 rectify(float2 pair) { return pack(relu(pair.x), relu(pair.y)); }
+// A lane's part of a message.
+template <int WHICH> struct Words {
+  int h_at;  // counting from its first word of x
+  u32 x[WHICH][RESIDUAL_TILES], h[WHICH];
+
+  // Calls put(which, at, word) for so many of the lane's streams.
+  template <typename Put> DEVICE void each(int streams, Put put) const {
+#pragma unroll
+    for (int which = 0; which < WHICH; which++) {
+      if (which >= streams) continue;
+#pragma unroll
+      for (int i = 0; i < RESIDUAL_TILES; i++) put(which, 8 * i, x[which][i]);
+      put(which, h_at, h[which]);
+    }
+  }
+};
+
+template <int N> struct Constant { static constexpr int VALUE = N; };
 
 // One warp's share of a layer.
 struct Layer {
-  int index, tile;
+  int index, tile, part;
   NewestTap newest;
   Folded folded;
   Residual residual;
@@ -130,21 +154,25 @@ struct Layer {
   DEVICE void load(const Weights& weights, uint4* room) {
     size_t l = index, before = max(index - 1, 0);
     scale = index ? RESIDUAL_SCALE : 1;
-    newest.load(weights.taps + (l * K + K - 1) * 2 * H * R, tile, H / 16, room);
-    folded.load(weights.folded + l * 2 * H * H, tile, H / 16, room);
-    residual.load(weights.residual + before * R * H, tile * RESIDUAL_TILES, 1, room);
-    condition.load(weights.condition + l * 2 * H * C, tile, H / 16, room);
+    newest.load(weights.taps + (l * K + K - 1) * 2 * H * R, tile, H / 16, room, part);
+    folded.load(weights.folded + l * 2 * H * H, tile, H / 16, room, part);
+    residual.load(weights.residual + before * R * H, tile * RESIDUAL_TILES, 1, room, part);
+    condition.load(weights.condition + l * 2 * H * C, tile, H / 16, room, part);
 #pragma unroll
-    for (int k = 0; k < K - 1; k++) older[k].load(weights.taps + (l * K + k) * 2 * H * R, tile, H / 16, room);
+    for (int k = 0; k < K - 1; k++) older[k].load(weights.taps + (l * K + k) * 2 * H * R, tile, H / 16, room, part);
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       float2 own = pair_of(weights.gate_bias + (l * 2 + half) * H, tile);
       float2 carried = pair_of(weights.folded_bias + (l * 2 + half) * H, tile);
-      gate_bias[half] = {fmaf(scale, carried.x, own.x), fmaf(scale, carried.y, own.y)};
+      gate_bias[half] = part ? float2{} : float2{fmaf(scale, carried.x, own.x), fmaf(scale, carried.y, own.y)};
     }
 #pragma unroll
     for (int i = 0; i < RESIDUAL_TILES; i++)
-      residual_bias[i] = index ? pair_of(weights.residual_bias + before * R, tile * RESIDUAL_TILES + i) : float2{};
+      residual_bias[i] = index && !part ? pair_of(weights.residual_bias + before * R, tile * RESIDUAL_TILES + i) : float2{};
+  }
+
+  template <int WIDTH> DEVICE const uint4* own_columns(const void* vector) const {
+    return (const uint4*)vector + part * (WIDTH / 8 / PARTS);
   }
 
   // All of the gate's input that does not depend on the newest sample.
@@ -153,35 +181,39 @@ struct Layer {
     early[0] = Sums::of(gate_bias[0]), early[1] = Sums::of(gate_bias[1]);
     bool live = ring.steps_left(turn, input_stream()) > 0;
     int stream = turn.first + (live ? input_stream() : 0);
-    History history(launch, stream, index, turn.t);
-    condition.apply(early, {(const uint4*)launch.conditioning_at(stream, turn.t) + lane_index() % 4, live});
+    History history = ring.history(stream, turn.t, index);
+    condition.apply(early, {own_columns<C>(launch.conditioning_at(stream, turn.t)) + lane_index() % 4, live});
 #pragma unroll
-    for (int k = 0; k < K - 1; k++) older[k].apply(early, {(const uint4*)history.tap(k) + lane_index() % 4, live});
+    for (int k = 0; k < K - 1; k++) older[k].apply(early, {own_columns<R>(history.tap(k)) + lane_index() % 4, live});
 
 #pragma unroll
-    for (int i = 0; (SPEAKERS || !C) && i < 4; i++) {
-      int which = i / 2, half = i % 2, channel = 2 * output_word(tile);
-      if (ring.steps_left(turn, output_stream(which)) <= 0) continue;
-      stream = turn.first + output_stream(which);
-      if (SPEAKERS) {
-        size_t row = (size_t)index * SPEAKERS + launch.streams[stream].speaker;
-        early[half].add(which, pair_of(launch.weights.speaker_bias + (row * 2 + half) * H, tile));
-      }
-      if (!C && index < LAYERS) {
-        const Half* given = launch.conditioning_at(stream, turn.t) + (index * 2 + half) * GATED + channel;
-        early[half].add(which, {channel < GATED ? to_float(given[0]) : 0, channel + 1 < GATED ? to_float(given[1]) : 0});
-      }
-    }
+    for (int i = 0; HAS_OWN_BIAS && !part && i < 4; i++)
+      if (int which = i / 2, half = i % 2; ring.steps_left(turn, output_stream(which)) > 0)
+        early[half].add(which, own_bias(launch, turn.first + output_stream(which), turn.t, index, half, tile));
   }
 
   // The first of this lane's words in a message.
   DEVICE int x_word() const { return output_word(tile * RESIDUAL_TILES); }
 
-  // Calls put(which, at, word) for this lane's words of the next message, counting `at` from x_word().
-  template <typename Put>
-  DEVICE void run(const Turn& turn, const uint4* in, const u32* own_x, const Sums (&early)[2], Put put) const {
-    Input<R / 32, (R <= 64)> x(in, turn.reads);
-    Input<H / 32, (R <= 64)> h(in + R / 8, turn.reads);
+  // Adds the second part's sums to the first's.
+  DEVICE void join_parts(Sums (&a)[2], Sums (&update)[RESIDUAL_TILES]) const {
+    auto& handed = ((StageMemory*)dynamic_shared_memory())->second_part;
+    auto own = [&](int i) -> Sums& { return i < 2 ? a[i] : update[i - 2]; };
+    int thread = threadIdx.x % (32 * LAYER_TILES);
+#pragma unroll
+    for (int i = 0; i < 2 + RESIDUAL_TILES; i++)
+      if (part) handed[i][thread] = own(i);
+    barrier_sync(1, LAYER_THREADS);
+#pragma unroll
+    for (int i = 0; i < 2 + RESIDUAL_TILES; i++)
+      if (Sums other = handed[i][thread]; !part) own(i).add(0, other.pair(0)), own(i).add(1, other.pair(1));
+  }
+
+  // This lane's words of the next message, for the first WHICH of its two streams.
+  template <int WHICH>
+  DEVICE Words<WHICH> run(const Turn& turn, const uint4* in, const u32* own_x, const Sums (&early)[2]) const {
+    Input<NewestTap::CHUNKS, (R <= 64)> x(own_columns<R>(in), turn.reads);
+    Input<Folded::CHUNKS, (R <= 64)> h(own_columns<H>(in + R / 8), turn.reads);
     Sums from_x[2] = {early[0], early[1]}, from_h[2] = {}, update[RESIDUAL_TILES];
     if (RESIDUAL_SCALE != 1) from_x[0] = from_x[1] = {};
 #pragma unroll
@@ -190,28 +222,25 @@ struct Layer {
     folded.apply(from_h, h);
     residual.apply(update, h);
 
-    auto a = [&](int half, int i) {
-      float sum = from_x[half].at[i] + from_h[half].at[i];
-      return RESIDUAL_SCALE != 1 ? fmaf(scale, sum, early[half].at[i]) : sum;
-    };
-    auto gate = [&](int i) {
-      float half_tanh = 0.5f * fast_tanh(a(0, i));
-      return fmaf(half_tanh, fast_tanh(0.5f * a(1, i)), half_tanh);  // sigmoid(a) = (1 + tanh(a / 2)) / 2
-    };
-    auto finish = [&](int which) {
-      u32 words[RESIDUAL_TILES], gated = pack(gate(which), gate(which + 2));
+    Sums a[2];
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      float sum = from_x[i / 4].at[i % 4] + from_h[i / 4].at[i % 4];
+      a[i / 4].at[i % 4] = RESIDUAL_SCALE != 1 ? fmaf(scale, sum, early[i / 4].at[i % 4]) : sum;
+    }
+    if (PARTS > 1) join_parts(a, update);
+
+    Words<WHICH> words = {R / 2 - 8 * tile * (RESIDUAL_TILES - 1)};
+#pragma unroll
+    for (int which = 0; which < WHICH; which++) {
+      words.h[which] = pack(gate(a[0].at[which], a[1].at[which]), gate(a[0].at[which + 2], a[1].at[which + 2]));
 #pragma unroll
       for (int i = 0; i < RESIDUAL_TILES; i++) {
         float2 before = unpack(own_x[which * Vectors<MESSAGE>::PITCH + 8 * i]), change = update[i].pair(which);
-        words[i] = pack((before.x + change.x) * scale, (before.y + change.y) * scale);
+        words.x[which][i] = pack((before.x + change.x) * scale, (before.y + change.y) * scale);
       }
-      if (which >= turn.writes) return;
-#pragma unroll
-      for (int i = 0; i < RESIDUAL_TILES; i++) put(which, 8 * i, words[i]);
-      put(which, R / 2 - 8 * tile * (RESIDUAL_TILES - 1), gated);
-    };
-    finish(0);
-    if (turn.width > 1) finish(1);
+    }
+    return words;
   }
 };
 
@@ -250,11 +279,6 @@ template <int TILES, typename Take> DEVICE void each_output(const Turn& turn, Ta
     if (i / TILES < turn.writes) take(i / TILES, i % TILES);
 }
 
-DEVICE bool any_overflowed(uint4 halves) {
-  auto carries = [](u32 pair) { return (pair & 0x7C007C00) + 0x04000400; };  // out of a full exponent
-  return (carries(halves.x) | carries(halves.y) | carries(halves.z) | carries(halves.w)) & 0x80008000;
-}
-
 // Each warp moves one stream's layer inputs to its histories. Every block of a team stores the same values, so that
 // it never reads another's.
 DEVICE void record(const Ring& ring, const Turn& turn, int first_layer) {
@@ -264,8 +288,8 @@ DEVICE void record(const Ring& ring, const Turn& turn, int first_layer) {
   for (int i = lane_index(); i < DEPTH * R / 8; i += 32) {
     int depth = i / (R / 8), run = i % (R / 8);
     uint4 x = ((const uint4*)ring.stage.made[depth][warp_index()])[run];
-    if (any_overflowed(x) && first_layer + depth < LAYERS) launch.failed[stream] = 1;  // tanh would hide it
-    History history(launch, stream, first_layer + depth, turn.t);
+    if (any_overflowed(x) && first_layer + depth < LAYERS) launch.failed[stream] = 1;
+    History history = ring.history(stream, turn.t, first_layer + depth);
     if (K > 1) ((uint4*)history.tap(0))[run] = x;
     // Thousands of streams' histories outgrow L2.
     for (int k = 0; GROUPS > 1 && k < K - 1; k++) prefetch((uint4*)history.tap(k, 1) + run);
@@ -290,7 +314,8 @@ DEVICE void run_stage(const Ring& ring) {
   bool has_layer = DEPTH * LAYER_WARPS == WARPS || depth < DEPTH, has_skips = SKIP_WARPS == WARPS || warp < SKIP_WARPS;
 
   Layer layer;
-  layer.index = stage * DEPTH + depth, layer.tile = member * LAYER_WARPS + warp % LAYER_WARPS;
+  layer.index = stage * DEPTH + depth, layer.tile = member * LAYER_TILES + warp % LAYER_TILES;
+  layer.part = warp / LAYER_TILES % PARTS;
   if (has_layer) layer.load(launch.weights, memory.weights + warp * LAYER_ROOM);
   Skips skips;
   skips.first_tile = (member * SKIP_WARPS + warp) * SKIP_TILES;
@@ -311,25 +336,36 @@ DEVICE void run_stage(const Ring& ring) {
     const u32 *own_x = source.output(layer.x_word()), *earlier_sum = relay.vectors(turn).output(sum_word);
     u32* result = memory.made[has_layer ? depth : 0].output(layer.x_word());
     auto onward = out.outlet<TEAM>(turn, output_stream(0), layer.x_word());
-    bool sends = settled(!last);
     auto to_head = ring.to_head().outlet(turn, output_stream(0), output_word(skips.first_tile));
+    int kept = PARTS == 1 ? turn.writes : settled(layer.part ? 0 : turn.writes), sent = settled(last ? 0 : kept);
+    bool arrived = true;
 
-    bool arrived = in.receive(launch, turn);
+    // Every branch is taken before the wait, so that the path of a sample is straight code.
+    auto run_layer = [&](auto which_count) {
 #pragma unroll
-    for (int i = 0; i < DEPTH; i++) {
-      if (own_depth == i)
-        layer.run(turn, message, own_x, early, [&](int which, int at, u32 word) {
-          if (i == DEPTH - 1 && sends) onward.send(which, at, word);
-          if (TEAM == 1) result[which * Vectors<MESSAGE>::PITCH + at] = word;
-          else if (last || onward.in_cluster) onward.post(which, at, word);
-        });
-      if (TEAM == 1) __syncthreads();
-      else arrived &= out.mailbox.collect(launch, turn, memory.made[0]);
-    }
+      for (int i = 0; i < DEPTH; i++) {
+        if (own_depth != i) continue;
+        if (i) barrier_sync(i, 2 * LAYER_THREADS);
+        else arrived = in.receive<LAYER_THREADS>(launch, turn);
+        auto words = layer.run<decltype(which_count)::VALUE>(turn, message, own_x, early);
+        if (i == DEPTH - 1) words.each(sent, [&](int which, int at, u32 word) { onward.send(which, at, word); });
+        if (TEAM == 1)
+          words.each(kept, [&](int which, int at, u32 word) { result[which * Vectors<MESSAGE>::PITCH + at] = word; });
+        else if (last || onward.in_cluster)
+          words.each(kept, [&](int which, int at, u32 word) { onward.post(which, at, word); });
+        if (i < DEPTH - 1) barrier_arrive(i + 1, 2 * LAYER_THREADS);
+      }
+    };
+    if (turn.width == 1) run_layer(Constant<1>());
+    else run_layer(Constant<2>());
 
+    // The first layer's warps have time to fetch the relay, if others are still at work.
+    if (DEPTH > 1 && stage && own_depth == 0) arrived &= relay.receive<LAYER_THREADS>(launch, turn);
+    if (TEAM == 1 || LAYER_WARPS < WARPS) __syncthreads();
+    if (TEAM > 1) arrived &= out.mailbox.collect<THREADS>(launch, turn, memory.made[0]);
     Sums sums[SKIP_TILES];
     if (has_skips) skips.multiply(turn, made, sums);
-    if (stage) arrived &= relay.receive(launch, turn);
+    if (DEPTH == 1 && stage) arrived &= relay.receive(launch, turn);
     if (stage && has_skips)
       each_output<SKIP_TILES>(turn, [&](int which, int j) {
         sums[j].add(which, *(const float2*)(earlier_sum + which * Vectors<RELAY>::PITCH + 16 * j));
@@ -428,9 +464,9 @@ DEVICE void run_output(const Ring& ring) {
       *(float2*)(outputs_out + which * Vectors<O>::PITCH + 16 * tile) = pair;
     });
     __syncthreads();
-    if (left > 0) step.draw(outputs, lane);
+    if (left > 0) step.accept(draw(outputs, lane, step.dice));
     if (goes_on) begin_step(onward, step.recent);
-    if (left > 0) step.finish(outputs);
+    if (left > 0) step.finish<32>(outputs, lane);
     return arrived;
   });
 }

@@ -1,5 +1,5 @@
 // The two ends of a step: drawing a sample from the head's outputs, and embedding it for the next step.
-// One warp does this for one stream. vocoder/engine/sampling.py is the reference.
+// vocoder/engine/sampling.py is the reference.
 #pragma once
 #include "launch.cuh"
 
@@ -22,6 +22,10 @@ DEVICE float to_uniform(u32 word) { return ((word >> 9) + 0.5f) * 0x1p-23f; }
 // Maps a float's bits to an int of the same order, and back.
 DEVICE int ordered(int bits) { return bits ^ (bits >> 31 & 0x7FFFFFFF); }
 
+struct Add {
+  template <typename T> DEVICE T operator()(T a, T b) const { return a + b; }
+};
+
 // Joins term(FIRST) and those after it, called in order. Few enough are joined as a tree, which is quicker than a chain.
 template <int COUNT, int FIRST = 0, typename Term, typename Join> DEVICE auto reduce(Term term, Join join) {
   if constexpr (COUNT > 1 && COUNT <= 32) {
@@ -34,10 +38,10 @@ template <int COUNT, int FIRST = 0, typename Term, typename Join> DEVICE auto re
   }
 }
 
-// The first of N choices whose cumulative probability exceeds the uniform. Each lane has consecutive choices.
+// The first of N choices whose cumulative probability exceeds the uniform, found by the whole warp. Each lane has
+// consecutive choices.
 template <int N> DEVICE int choose(const float* logits, int lane, float sharpness, float floor, float uniform) {
   constexpr int EACH = (N + 31) / 32;
-  auto add = [](auto a, auto b) { return a + b; };
   auto logit = [&](int i) {
     if (N % 128) return lane * EACH + i < N ? logits[lane * EACH + i] : -3e38f;
     uint4 four = ((const uint4*)logits)[lane * EACH / 4 + i / 4];
@@ -50,19 +54,28 @@ template <int N> DEVICE int choose(const float* logits, int lane, float sharpnes
     float relative = fast_exp2((logit(i) - top) * sharpness);
     return floor > 0 && relative < floor ? 0 : relative;
   };
-  float own = reduce<EACH>(weight, add), through = own;
+  float own = reduce<EACH>(weight, Add()), through = own;
+  // A scan in three rounds, not five and a broadcast: shuffles that do not wait for each other cost little more than one.
 #pragma unroll
-  for (int distance = 1; distance < 32 && distance < N; distance *= 2) {
-    float earlier = __shfl_up_sync(~0u, through, distance);
-    if (lane >= distance) through += earlier;
+  for (int distance = 1; distance <= 4; distance *= 4) {
+    auto earlier = [&](int i) {
+      float value = __shfl_up_sync(~0u, through, (i + 1) * distance);
+      return lane >= (i + 1) * distance ? value : 0;
+    };
+    through += reduce<3>(earlier, Add());
   }
-  float threshold = uniform * __shfl_sync(~0u, through, N < 32 ? N - 1 : 31) - (through - own);
+  float total = __shfl_sync(~0u, through, 15);
+  if (N > 16) {
+    float earlier = __shfl_up_sync(~0u, through, 16);
+    total += __shfl_sync(~0u, through, 31), through += lane >= 16 ? earlier : 0;
+  }
+  float threshold = uniform * total - (through - own);
 
   // Rounding can leave the threshold just under zero, where a choice of no weight must still not win.
   threshold = fabsf(fmaxf(threshold, 0));  // without a sign, floats compare as their bits do
   float cumulative = 0;
   auto exceeds = [&](int i) { return (__float_as_uint(threshold) - __float_as_uint(cumulative += weight(i))) >> 31; };
-  int exceeding = reduce<EACH>(exceeds, add);
+  int exceeding = reduce<EACH>(exceeds, Add());
   return min(-warp_max(exceeding ? exceeding - (lane + 1) * EACH : -N), N - 1);
 }
 
@@ -94,14 +107,33 @@ struct Recent {
   }
 };
 
-// Step t of one stream. Constructing it does all that need not wait for the head's outputs.
+// All of a draw that need not wait for the head's outputs.
+struct Dice {
+  float sharpness, uniform, noise;
+
+  DEVICE Dice of_lane(int lane) const {
+    return {__shfl_sync(~0u, sharpness, lane), __shfl_sync(~0u, uniform, lane), __shfl_sync(~0u, noise, lane)};
+  }
+};
+
+// A class, or a float's bits. The whole warp takes part.
+DEVICE u32 draw(const float* outputs, int lane, Dice dice) {
+  if (SAMPLER == SOFTMAX) return choose<OUTPUTS>(outputs, lane, dice.sharpness, PROBABILITY_FLOOR, dice.uniform);
+  constexpr int N = (OUTPUTS + 1) / 3;
+  const float* mean = outputs + OUTPUTS - 2 * N + (N > 1 ? choose<N>(outputs, lane, dice.sharpness, 0, dice.uniform) : 0);
+  float scale = expf(fminf(fmaxf(mean[N], LOG_SCALE_FLOOR), 80));
+  return __float_as_uint(fminf(fmaxf(fmaf(scale, dice.noise, *mean), LOWEST), HIGHEST));
+}
+
+// Step t of one stream, as any one thread sees it.
 struct Step {
   const Launch& launch;
   int index, t, flags;
   bool last;
   Slot& slot;
   Recent recent;
-  float emphasis, sharpness, uniform, noise;
+  Dice dice = {};
+  float emphasis;
   u32 sample;
 
   DEVICE Step(const Launch& launch, int index, int t)
@@ -116,40 +148,35 @@ struct Step {
       for (int i = 0; i < DRAWS; i++) draws[i] = launch.uniforms[launch.step_index(index, t) * DRAWS + i];
 
     // Greedy is the same arithmetic: only the likeliest keep any weight, and a uniform of 0 takes the first.
-    sharpness = fminf(1.44269504f / stream.temperature, 3e38f);
-    uniform = stream.temperature > 0 ? fminf(draws[0], 1 - 0x1p-20f) : 0;  // keeps clear of the total's rounding
+    dice.sharpness = fminf(1.44269504f / stream.temperature, 3e38f);
+    dice.uniform = stream.temperature > 0 ? fminf(draws[0], 1 - 0x1p-20f) : 0;  // keeps clear of the total's rounding
     if (SAMPLER == LOGISTIC) {
       float below = fmaxf(draws[1], LOGISTIC_MARGIN), above = fmaxf(1 - draws[1], LOGISTIC_MARGIN);
-      noise = stream.temperature * logf(below / above);
+      dice.noise = stream.temperature * logf(below / above);
     } else if (SAMPLER == GAUSSIAN) {
-      noise = stream.temperature * sqrtf(-2 * logf(draws[1])) * cospif(2 * draws[2]);
+      dice.noise = stream.temperature * sqrtf(-2 * logf(draws[1])) * cospif(2 * draws[2]);
     }
   }
 
-  DEVICE void draw(const float* outputs, int lane) {
-    u32 drawn;
-    if constexpr (SAMPLER == SOFTMAX) {
-      drawn = choose<OUTPUTS>(outputs, lane, sharpness, PROBABILITY_FLOOR, uniform);
-    } else {
-      constexpr int N = (OUTPUTS + 1) / 3;
-      const float* mean = outputs + OUTPUTS - 2 * N + (N > 1 ? choose<N>(outputs, lane, sharpness, 0, uniform) : 0);
-      float scale = expf(fminf(fmaxf(mean[N], LOG_SCALE_FLOOR), 80));
-      drawn = __float_as_uint(fminf(fmaxf(fmaf(scale, noise, *mean), LOWEST), HIGHEST));
-    }
+  DEVICE void accept(u32 drawn) {
     if (!(flags & FORCED)) sample = drawn;
     recent.push(sample);
   }
 
-  // Decodes and stores the sample. A barrier must come before the stream's next Step.
-  DEVICE void finish(const float* outputs) {
-    for (int i = lane_index(); i < OUTPUTS; i += 32) {
-      float output = outputs[i];
-      if (!is_finite(output)) launch.failed[index] = 1;
-      if (flags & PROBED) launch.outputs[(size_t)t * OUTPUTS + i] = output;
-      if (last) slot.outputs[i] = output;
+  // Checks the outputs, and decodes and stores the sample. PARTS threads share this. They must all have constructed
+  // their Step by now, and a barrier must come before the stream's next.
+  template <int PARTS> DEVICE void finish(const float* outputs, int part) const {
+    float zero = 0;  // unless an output is not finite
+#pragma unroll 8
+    for (int i = 0; i < OUTPUTS; i += PARTS)
+      if (i + part < OUTPUTS) zero = fmaf(outputs[i + part], 0, zero);
+    if (zero != 0) launch.failed[index] = 1;
+#pragma unroll 1
+    for (int i = part; (last || flags & PROBED) && i < OUTPUTS; i += PARTS) {
+      if (flags & PROBED) launch.outputs[(size_t)t * OUTPUTS + i] = outputs[i];
+      if (last) slot.outputs[i] = outputs[i];
     }
-    __syncwarp();  // every lane has read the slot
-    if (lane_index()) return;
+    if (part) return;
 #pragma unroll
     for (int tap = 0; tap < E; tap++) slot.recent[tap] = recent.samples[tap] ^ START[tap];
     slot.sample = launch.samples[launch.step_index(index, t)] = sample;

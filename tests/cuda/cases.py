@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vocoder.cuda.plan import Limits, ring_plans
+from vocoder.cuda.plans import Limits, batch_plans, ring_plans
 from vocoder.model import Conditioner, Decoder, Sampler, Stage
 from vocoder.model.shapes import random_model
 
@@ -47,13 +47,21 @@ class Case(NamedTuple):
     model: object
     streams: int
     precision: str = "float16"
-    team: int = 0  # with `cluster`, names the ring to use; 0 leaves the choice to the planner
+    team: int = 0  # with the next two, names the ring to use; 0 leaves the choice to the planner
+    parts: int = 1
     cluster: int = 1
     limits: Limits = H100
+    groups: int = 0  # names the batch kernel's layout to use
 
     def choose(self, shape, precision, streams, limits):
-        plans = (plan for _, plan in ring_plans(shape, streams, limits))
-        return next(plan for plan in plans if (plan.constants["TEAM"], plan.cluster) == (self.team, self.cluster))
+        if self.groups:
+            return next(plan for plan in batch_plans(shape, streams, limits) if plan.constants["GROUPS"] == self.groups)
+        plans = ring_plans(shape, streams, limits)
+        return next(
+            plan
+            for plan in plans
+            if (plan.constants["TEAM"], plan.constants["PARTS"], plan.cluster) == (self.team, self.parts, self.cluster)
+        )
 
 
 def few(**limits):
@@ -69,11 +77,15 @@ CASES = {
     "ring in one cluster": Case(small_model(L=3, H=64, R=64, **PRIMED), 11, team=1, cluster=4, limits=few(clusters={4: 1})),
     "ring through L2": Case(with_every_stage(small_model(L=5, **LOGISTIC)), 10, team=1, limits=few(sms=4)),
     "ring across clusters": Case(small_model(L=3, H=80, R=40, C=0, O=256), 3, team=1, cluster=2, limits=few(clusters={2: 6})),
-    "teams through L2": Case(
+    "ring of teams through L2": Case(
         dataclasses.replace(small_model(L=2, R=150, H=50, kind="gaussian", O=2), decoder=SHAPED),
         9, team=2, limits=few(sms=6, shared_bytes=28 * 1024),
     ),
-    "teams across clusters": Case(small_model(L=3, K=1, S=300, M=260), 2, team=2, cluster=4, limits=few(clusters={4: 2})),
+    "ring of teams across clusters": Case(small_model(L=3, K=1, S=300, M=260), 2, team=2, cluster=4, limits=few(clusters={4: 2})),
+    "ring of teams in two parts": Case(small_model(L=2, R=100, H=40, **LOGISTIC), 2, team=2, parts=2, limits=few(sms=6)),
+    "batch of two blocks": Case(with_every_stage(small_model(L=4, **PRIMED)), 25, groups=3),
+    "batch with mixtures": Case(small_model(L=2, R=70, H=70, S=300, C=0, **LOGISTIC), 9, groups=2),
+    "batch of one layer": Case(small_model(L=1, K=1, O=256, C=80), 2, groups=4),
     "general in float32": Case(with_every_stage(small_model(**PRIMED)), 2, "float32"),
     "general with mixtures": Case(small_model(L=2, R=260, C=0, **LOGISTIC), 2, "float32"),
     "general in float16": Case(small_model(L=2, K=9, cycle=1, kind="gaussian", O=6), 2),

@@ -28,7 +28,7 @@ def open_case(request, monkeypatch):
                 clusters=gpu.limits.clusters and case.limits.clusters,
             )
         with monkeypatch.context() as patch:
-            if case.team:
+            if case.team or case.groups:
                 patch.setattr(backend, "choose_plan", case.choose)
             engines.append(Engine(backend.CudaBackend(case.model, gpu, case.precision, case.streams)))
         return engines[-1]

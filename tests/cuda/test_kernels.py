@@ -15,6 +15,7 @@ from vocoder.engine.slots import Slots
 from vocoder.model.shapes import random_mel
 
 RING = Case(small_model(), 3, team=1, limits=few(sms=3))
+BATCH = Case(small_model(), 3, groups=1)
 GENERAL = Case(small_model(), 3, "float32")
 
 
@@ -41,7 +42,7 @@ def run_together(slots, mels, cuts):
 def test_a_kernel_matches_the_reference(open_case, name):
     case = CASES[name]
     slots, steps = slots_of(open_case(case)), 2 * max(case.model.network.history_rows) + 5
-    assert slots.backend.plan.kernel == ("general" if "general" in name else "ring")
+    assert slots.backend.plan.kernel == name.split()[0]
     mels = [mel_for(case.model, steps, seed) for seed in range(case.streams + 1)]  # one too many, so some are parked
     check_engine(slots, mels, steps=steps, inspected=2)
     assert_dump_matches_the_reference(slots, mels[0], steps)
@@ -63,7 +64,7 @@ def assert_dump_matches_the_reference(slots, mel, steps):
             assert relative_error(found[name].values, wanted[name].values) < TOLERANCES[slots.backend.precision], name
 
 
-@pytest.mark.parametrize("case", [RING, GENERAL], ids=["ring", "general"])
+@pytest.mark.parametrize("case", [RING, BATCH, GENERAL], ids=["ring", "batch", "general"])
 def test_streams_are_independent(open_case, case):
     slots = slots_of(open_case(case))
     mels = [mel_for(case.model, 12, seed) for seed in range(3)]
@@ -78,12 +79,13 @@ def test_streams_are_independent(open_case, case):
     check_engine(slots, mels[:1], steps=12, temperature=0.0)
 
 
-def test_an_overflow_that_tanh_would_hide_names_the_precision(open_case):
+@pytest.mark.parametrize("case", [RING, BATCH], ids=["ring", "batch"])
+def test_an_overflow_that_tanh_would_hide_names_the_precision(open_case, case):
     bias = np.zeros_like(RING.model.network.residual_bias)
     bias[1, 3] = 1e5  # reaches only the last layer's gate
     model = dataclasses.replace(RING.model, network=dataclasses.replace(RING.model.network, residual_bias=bias))
     with pytest.raises(VocoderError, match=r"overflowed float16.*precision"):
-        open_case(RING._replace(model=model)).generate(mel_for(model, 1))
+        open_case(case._replace(model=model)).generate(mel_for(model, 1))
 
 
 @pytest.mark.parametrize("cluster", [1, 2])

@@ -10,7 +10,7 @@ from vocoder.cuda import PersistentWaveNet, bindings
 from vocoder.cuda.cache import compiler_options
 from vocoder.cuda.driver import pretending
 from vocoder.cuda.layout import Layout
-from vocoder.cuda.plan import choose_plan
+from vocoder.cuda.plans import choose_plan
 from vocoder.cuda.source import model_source, read_source
 from vocoder.engine.checks import check_engine, steps_to_check
 from vocoder.engine.engine import slots_of
@@ -58,7 +58,7 @@ def test_the_other_hopper_kernels_compile():
 def test_a_model_too_deep_for_a_small_gpu_gets_the_general_kernel_and_the_reason():
     plan = choose_plan(model_of("nv-wide").network.shape, "float16", 64, GPUS["sm_86"])
     assert plan.kernel == "general"
-    assert "do not fit on 28 SMs with 99 KB" in plan.reason
+    assert "do not fit on 28 SMs with 99 KB" in plan.summary
 
 
 def check_on_the_gpu(name, counts, **options):

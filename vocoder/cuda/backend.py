@@ -12,7 +12,7 @@ from vocoder.cuda.conditioner import DeviceConditioner, most_frames, scratch_flo
 from vocoder.cuda.driver import Gpu
 from vocoder.cuda.dump import state_buffers, weight_buffers
 from vocoder.cuda.layout import LAUNCH, STREAM, Layout
-from vocoder.cuda.plan import choose_plan
+from vocoder.cuda.plans import choose_plan
 from vocoder.cuda.source import model_source
 from vocoder.engine.backend import Backend, Buffer, Work
 from vocoder.errors import VocoderError
@@ -41,7 +41,7 @@ class CudaBackend(Backend):
         except BaseException:
             self.close()
             raise
-        self.description = f"{gpu.limits.name}, {self.plan.reason}"
+        self.description = f"{gpu.limits.name}, {self.plan.summary}"
 
     def reset(self, slots: Sequence[int]) -> None:
         ordered = np.sort(slots)
@@ -118,7 +118,7 @@ class CudaBackend(Backend):
         small = self.window <= self.model.hop or (
             sum(sizes.values()) + scratch <= WINDOW_BYTES and staged <= STAGING_BYTES
         )
-        return small and self.window * self.plan.step_cycles <= LAUNCH_CYCLES
+        return small and self.window * self.plan.full_cycles <= LAUNCH_CYCLES
 
     def _window_sizes(self) -> dict[str, int]:
         network, steps = self.model.network, self.slots * self.window
@@ -188,7 +188,7 @@ class CudaBackend(Backend):
         if self._epoch + span >= 1 << 32:  # about to reuse a number that an old message may still bear
             self._gpu.zero(self._addresses["mailboxes"], plan.rings * plan.mailbox_bytes)
             self._epoch = 1
-        per_ring = math.ceil(count / plan.rings) if plan.rings else 1  # narrow groups are the fastest
+        per_ring = math.ceil(count / plan.rings) if plan.rings else plan.capacity  # narrow groups are the fastest
         argument = self._argument
         argument["count"], argument["span"], argument["epoch"], argument["per_ring"] = (
             count,

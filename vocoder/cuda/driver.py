@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from vocoder.cuda import bindings
 from vocoder.cuda.cache import cubin_for
-from vocoder.cuda.plan import Limits, Plan
+from vocoder.cuda.plans import Limits, Plan
 from vocoder.cuda.presence import gpu_present
 from vocoder.cuda.source import STAGE_THREADS, Source, read_source
 from vocoder.errors import InputError, VocoderError

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from vocoder.cuda.plan import Plan
+from vocoder.cuda.plans import Plan
 from vocoder.errors import require
 from vocoder.model import Model
 
@@ -60,7 +60,7 @@ class Layout:
 
     def __init__(self, model: Model, plan: Plan) -> None:
         self.model, self.plan = model, plan
-        self.tiled = plan.kernel == "ring"
+        self.tiled = plan.kernel != "general"
         self.activation = np.dtype(np.float16 if self.tiled else np.float32)
         padded = plan.shape
         self.conditioning = padded.C or math.ceil(model.bins / 8) * 8
@@ -85,7 +85,7 @@ class Layout:
         """The fields of `Weights` that this model has, as the model holds them."""
         network = self.model.network
         fields = {name: getattr(network, name, None) for name in WEIGHT_AXES} | {"table": self.model.decoder.table}
-        if self.tiled:
+        if self.plan.kernel == "ring":
             newest, before = network.taps[:, -1].astype(np.float32), np.arange(network.shape.L) - 1
             fields["folded"] = newest @ network.residual[before].astype(np.float32)
             fields["folded_bias"] = (newest @ network.residual_bias[before, :, None].astype(np.float32))[..., 0]

@@ -35,8 +35,9 @@ namespace emulator {
 
 struct Barrier { int waiting = 0, generation = 0; };
 struct Warp { Barrier barrier; u32 values[2][32][6]; };  // a lane can be one exchange ahead of another, never two
-struct Block { Barrier barrier; bool votes[2]; std::vector<uint4> shared; Barrier* cluster; uint2 index; };
-struct Thread { jmp_buf resume; ucontext_t start; Block* block; Warp* warp; uint2 index; bool begun, ended; };
+struct Copy { uint4* to; const uint4* from; int group; };
+struct Block { Barrier barrier, named[16]; bool votes[2]; std::vector<uint4> shared; Barrier* cluster; uint2 index; };
+struct Thread { jmp_buf resume; ucontext_t start; Block* block; Warp* warp; uint2 index; bool begun, ended; std::vector<Copy> copies; int groups; };
 
 inline Thread* current;
 inline jmp_buf scheduler;
@@ -48,9 +49,13 @@ inline void yield() {
   if (!_setjmp(current->resume)) _longjmp(scheduler, 1);
 }
 
+inline void arrive(Barrier& barrier, int count) {
+  if (++barrier.waiting == count) barrier = {0, barrier.generation + 1};
+}
+
 inline void wait(Barrier& barrier, int count) {
   int generation = barrier.generation;
-  if (++barrier.waiting == count) barrier = {0, generation + 1};
+  arrive(barrier, count);
   while (barrier.generation == generation) yield();
 }
 
@@ -71,7 +76,7 @@ inline void run_together(std::vector<uint2> indices, int shared_bytes) {
   static std::vector<std::unique_ptr<char[]>> stacks;
   while (stacks.size() < threads.size()) stacks.emplace_back(new char[STACK]);
   for (size_t i = 0; i < blocks.size(); i++)  // shared memory starts as NaNs
-    blocks[i] = {{}, {}, std::vector<uint4>(shared_bytes / 16, {~0u, ~0u, ~0u, ~0u}), &clusters[i / cluster_size], indices[i]};
+    blocks[i] = {{}, {}, {}, std::vector<uint4>(shared_bytes / 16, {~0u, ~0u, ~0u, ~0u}), &clusters[i / cluster_size], indices[i]};
   ucontext_t prototype;
   getcontext(&prototype);
   for (size_t i = 0; i < threads.size(); i++) {
@@ -196,6 +201,21 @@ inline void mma(float (&sum)[4], uint4 a, u32 b0, u32 b1) {
 inline int warp_max(int value) {
   for (auto& lane : emulator::exchange({u32(value)})) value = max(value, int(lane[0]));
   return value;
+}
+
+inline void barrier_sync(int name, int threads) { emulator::wait(emulator::current->block->named[name], threads); }
+inline void barrier_arrive(int name, int threads) { emulator::arrive(emulator::current->block->named[name], threads); }
+
+// A copy spoils its destination at once, and lands as late as it may.
+inline uint4 load_once(const uint4* from) { return *from; }
+inline void start_copy(uint4* to, const uint4* from) {
+  *to = {~0u, ~0u, ~0u, ~0u};
+  emulator::current->copies.push_back({to, from, emulator::current->groups});
+}
+inline void close_copies() { emulator::current->groups++; }
+template <int N> void await_copies() {
+  auto& copies = emulator::current->copies;
+  for (; !copies.empty() && copies[0].group < emulator::current->groups - N; copies.erase(copies.begin())) *copies[0].to = *copies[0].from;
 }
 
 inline void store_relaxed(u64* to, u64 value) { *to = value; }

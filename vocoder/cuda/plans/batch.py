@@ -1,0 +1,58 @@
+"""Plans for batch.cu, whose names these are."""
+
+import math
+from collections.abc import Iterator
+
+from vocoder.cuda.plans.plan import CHUNK_REGISTERS, GROUP, MMA_CYCLES, Limits, Plan, round_up, vectors_bytes
+from vocoder.model import Shape
+
+MAX_SUMS = 80  # registers of a thread's accumulators
+REGISTERS = 168  # for accumulators and fetched weights together: what the rest leaves free without spilling
+SM_BYTES, L2_BYTES_AN_SM = 50, 33  # a cycle: what L2 gives one SM, and each when all ask
+
+
+def batch_plans(shape: Shape, streams: int, limits: Limits) -> Iterator[Plan]:
+    multiples = {"R": 64, "H": 64, "S": 64, "M": 128, "O": 128, "C": 32}
+    padded = shape._replace(**{name: round_up(getattr(shape, name), size) for name, size in multiples.items()})
+    L, K, R, H, S, M, O, C, *_ = padded  # noqa: E741
+    weights = L * H * (2 * K * R + 2 * C + R + S) + M * (S + O)
+    for groups in (1, 2, 3, 4):
+        gate_sums, other_sums = groups * H // 8, groups * (R + S) // 16
+        batches = [R // 2] * (1 + 2 * max(K - 1, 1)) + [H // 2, H // 2, C // 2, M // 2, max(S // 2, O)]
+        shared_bytes = groups * sum(map(vectors_bytes, batches)) + 4 * (L * (2 * H + R) + S)
+        if max(gate_sums, other_sums, groups * max(M, O) // 32) > MAX_SUMS or shared_bytes > limits.shared_bytes:
+            continue
+        tap, condition = _held(REGISTERS - gate_sums, (K * H // 32, R // 32), (H // 32, C // 32))
+        residual, skip = _held(REGISTERS - other_sums, (R // 64, H // 32), (S // 64, H // 32))
+        (hidden,) = _held(REGISTERS - 8 - groups * M // 32, (M // 128, S // 32))
+        (output,) = _held(REGISTERS - 8 - groups * O // 32, (O // 128, M // 32))
+        held = {
+            "TAP": tap,
+            "CONDITION": condition,
+            "RESIDUAL": residual,
+            "SKIP": skip,
+            "HIDDEN": hidden,
+            "OUTPUT": output,
+        }
+
+        blocks = math.ceil(streams / groups / GROUP)
+        alone = max(2 * weights / SM_BYTES, groups * weights / 256 * MMA_CYCLES / 4) + 400 * L + 2000 * groups
+        yield Plan(
+            kernel="batch",
+            summary=f"the batch kernel, {groups * GROUP} streams an SM",
+            shape=padded,
+            lone_cycles=alone,
+            full_cycles=max(alone * math.ceil(blocks / limits.sms), 2 * weights * blocks / limits.sms / L2_BYTES_AN_SM),
+            shared_bytes=shared_bytes,
+            capacity=groups * GROUP,
+            constants={"GROUPS": groups} | {f"{name}_HELD": chunks for name, chunks in held.items()},
+        )
+
+
+def _held(registers: int, *matrices: tuple[int, int]) -> list[int]:
+    """How many chunks of each (tiles, chunks) fit, taken in order."""
+    counts = []
+    for tiles, chunks in matrices:
+        counts.append(min(chunks, registers // (tiles * CHUNK_REGISTERS)))
+        registers -= counts[-1] * tiles * CHUNK_REGISTERS
+    return counts
