@@ -1,0 +1,51 @@
+import json
+import sys
+
+import pytest
+
+from vocoder import bench
+from vocoder.cli import main
+from vocoder.model.shapes import random_model
+
+
+@pytest.fixture
+def model_file(tmp_path):
+    random_model(L=2, R=8, H=8, S=8, M=16, O=16, C=4, unfolds=(2, 8)).save(tmp_path / "tiny.safetensors")
+    return str(tmp_path / "tiny.safetensors")
+
+
+@pytest.fixture
+def peer(tmp_path):
+    """Reports its mode as its speed."""
+    program = tmp_path / "perf"
+    program.write_text(
+        f"#!{sys.executable} -S\nimport sys\nprint(*(f'Sample rate: {{a[2:]}} kHz' for a in sys.argv if a[:2] == '-m'))"
+    )
+    program.chmod(0o755)
+    return str(program)
+
+
+def test_the_figures_agree_with_each_other(device, model_file, peer, capsys):
+    options = ["--model", model_file, "--device", device, "--streams", "3", "--seconds", "0.01", "--playback", "0.01"]
+    assert main(["bench", *options, "--peer", peer, "--json"]) == 0
+    results = json.loads(capsys.readouterr().out)
+    assert results["samples_per_second"] == pytest.approx(3000 * results["khz_per_stream"])
+    assert results["khz_range"][0] <= results["khz_per_stream"] <= results["khz_range"][1]
+    assert 0 < results["first_audio_ms_median"] <= results["first_audio_ms_p99"]
+    assert results["peer_khz_per_stream"] == 3
+    assert main(["bench", *options]) == 0
+    assert "kHz" in capsys.readouterr().out
+
+
+def test_an_engine_that_fails_its_check_is_not_timed(model_file, monkeypatch, capsys):
+    monkeypatch.setattr("vocoder.engine.checks.TOLERANCES", {"float16": 0, "float32": 0, "float64": 0})
+    monkeypatch.delattr(bench, "throughput")
+    assert main(["bench", "--model", model_file, "--device", "cpu"]) == 1
+    assert "from the reference's" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "options", [["--streams", "0"], ["--seconds", "nan"], ["--shape", "nv-large"], ["--peer", "absent"]]
+)
+def test_bad_usage_exits_with_2(model_file, options):
+    assert main(["bench", "--model", model_file, "--seconds", "0.01", *options]) == 2
