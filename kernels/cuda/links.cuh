@@ -29,29 +29,31 @@ template <int WORDS> struct alignas(16) Mailbox {
 
   // The block's first TAKERS threads wait for the turn's words and copy them. False if this thread gave up.
   template <int TAKERS> DEVICE bool collect(const Launch& launch, const Turn& turn, Vectors<WORDS>& into) const {
-    constexpr int PAIRS = (GROUP * WORDS / 2 + TAKERS - 1) / TAKERS, BATCH = PAIRS < 4 ? PAIRS : 4;
+    constexpr int STRIDE = 2 * TAKERS, BATCH = TEAM > 1 ? 2 : 4;
     const u64* from = entries[turn.group];
-    int words = turn.width * WORDS;
+    int first = settled(2 * threadIdx.x), words = turn.width * WORDS;
     auto fresh = [&](ulonglong2 pair) { return pair.x >> 32 == turn.tag && pair.y >> 32 == turn.tag; };
+    auto place = [&](int at) { return (uint2*)(into[at / WORDS] + at % WORDS); };
     bool arrived = true;
-    for (int first = 2 * threadIdx.x; first < words && arrived; first += 2 * TAKERS * BATCH) {
-      ulonglong2 pairs[BATCH];
-      Patience patience;
-      // While nothing has come, only the first pair is polled, or idle blocks would flood L2.
-      for (bool begun = true;; begun = fresh(pairs[0])) {
-        bool complete = true;
-#pragma unroll
-        for (int i = 0; i < BATCH; i++)
-          if (i == 0 || (begun && first + 2 * TAKERS * i < words)) pairs[i] = load_relaxed(from + first + 2 * TAKERS * i);
-#pragma unroll
-        for (int i = 0; i < BATCH; i++)
-          if (i == 0 || first + 2 * TAKERS * i < words) complete &= fresh(pairs[i]);
-        if (complete || !(arrived = !patience.exhausted(launch))) break;
-      }
+    Patience patience;
+
+    // Until the message comes, a thread polls one pair, or idle blocks would flood L2. A lone stream has no more.
+    uint2* first_place = settled(place(min(first, words - 2)));
+    if (first < words) {
+      ulonglong2 pair = load_relaxed(from + first);
+      while (!fresh(pair) && (arrived = !patience.exhausted(launch))) pair = load_relaxed(from + first);
+      *first_place = {(u32)pair.x, (u32)pair.y};
+    }
+    for (first += STRIDE; first < words && arrived; arrived = !patience.exhausted(launch)) {
+      ulonglong2 pairs[BATCH] = {};
+      bool complete = true;
 #pragma unroll
       for (int i = 0; i < BATCH; i++)
-        if (int at = first + 2 * TAKERS * i; at < words)
-          *(uint2*)(into[at / WORDS] + at % WORDS) = {(u32)pairs[i].x, (u32)pairs[i].y};
+        if (first + STRIDE * i < words) pairs[i] = load_relaxed(from + first + STRIDE * i);
+#pragma unroll
+      for (int i = 0; i < BATCH; i++)
+        if (int at = first + STRIDE * i; at < words) complete &= fresh(pairs[i]), *place(at) = {(u32)pairs[i].x, (u32)pairs[i].y};
+      if (complete) first += STRIDE * BATCH;
     }
     barrier_sync(TAKERS == THREADS ? 0 : COLLECTED, TAKERS);
     return arrived;
@@ -79,16 +81,17 @@ template <int WORDS, int RECEIVERS> struct Outlet {
   u32 tag;
 
   template <typename Words> DEVICE void send(int stream, int at, Words value) const {
+    if (in_cluster) store(stream, at, value);
+    else post(stream, at, value);
+  }
+
+  template <typename Words> DEVICE void store(int stream, int at, Words value) const {
     if constexpr (CLUSTER > 1) {
-      if (in_cluster) {
 #pragma unroll
-        for (int i = 0; i < RECEIVERS; i++)
-          store_remote(remote_address(words, rank + i) + 4 * (stream * Vectors<WORDS>::PITCH + at),
-                       remote_address(barrier, rank + i), value);
-        return;
-      }
+      for (int i = 0; i < RECEIVERS; i++)
+        store_remote(remote_address(words, rank + i) + 4 * (stream * Vectors<WORDS>::PITCH + at),
+                     remote_address(barrier, rank + i), value);
     }
-    post(stream, at, value);
   }
 
   DEVICE u64 entry(u32 word) const { return (u64)tag << 32 | word; }

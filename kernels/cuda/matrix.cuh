@@ -99,12 +99,15 @@ template <int TILES, int ALL_CHUNKS, int IN_REGISTERS, int IN_SHARED, int PARTS 
 #pragma unroll
       for (int tile = 0; tile < TILES; tile++) mma((TWO_CHAINS ? second : sums)[tile].at, weights(tile, 1), b.z, b.w);
     };
+    // The two kinds alternate, so that the tensor cores have work while shared memory is being read.
 #pragma unroll
-    for (int chunk = 0; chunk < IN_REGISTERS; chunk++)
-      step(chunk, [&](int tile, int half) { return held[chunk][tile][half]; });
+    for (int i = 0; i < IN_REGISTERS || i < IN_SHARED; i++) {
+      uint4 fetched[TILES][2];
 #pragma unroll
-    for (int chunk = 0; chunk < IN_SHARED; chunk++)
-      step(IN_REGISTERS + chunk, [&](int tile, int half) { return shared[((chunk * TILES + tile) * 2 + half) * 32]; });
+      for (int j = 0; i < IN_SHARED && j < TILES * 2; j++) fetched[j / 2][j % 2] = shared[(i * TILES * 2 + j) * 32];
+      if (i < IN_REGISTERS) step(i, [&](int tile, int half) { return held[i][tile][half]; });
+      if (i < IN_SHARED) step(IN_REGISTERS + i, [&](int tile, int half) { return fetched[tile][half]; });
+    }
 #pragma unroll(CHUNKS <= 8 ? 8 : 4)
     for (int chunk = IN_REGISTERS + IN_SHARED; chunk < CHUNKS; chunk++)
       step(chunk, [&](int tile, int half) { return from_global(chunk, tile, half); });

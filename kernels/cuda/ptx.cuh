@@ -81,10 +81,10 @@ DEVICE void barrier_arrive(int name, int threads) { asm volatile("bar.arrive %0,
 // ---- Streaming from global memory.
 
 // Of data that would only push something useful out of L1. Were it marked constant, ptxas would move the load past
-// barriers, down to its use.
+// barriers, down to its use; L1::no_allocate measured an eighth slower.
 DEVICE uint4 load_once(const uint4* from) {
   uint4 words;
-  asm volatile("ld.global.L1::no_allocate.v4.b32 {%0,%1,%2,%3}, [%4];"
+  asm volatile("ld.global.cg.v4.b32 {%0,%1,%2,%3}, [%4];"
                : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "l"(from) : "memory");
   return words;
 }

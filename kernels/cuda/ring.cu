@@ -120,6 +120,13 @@ struct Ring {
   }
 };
 
+// Calls take(which, tile) for each pair of outputs that this lane holds for a stream that exists.
+template <int TILES, typename Take> DEVICE void each_output(const Turn& turn, Take take) {
+#pragma unroll
+  for (int i = 0; i < 2 * TILES; i++)
+    if (i / TILES < turn.writes) take(i / TILES, i % TILES);
+}
+
 // A lane's part of a message.
 template <int WHICH> struct Words {
   int h_at;  // counting from its first word of x
@@ -147,7 +154,7 @@ struct Layer {
   Residual residual;
   OlderTap older[K > 1 ? K - 1 : 1];
   Condition condition;
-  float2 gate_bias[2], residual_bias[RESIDUAL_TILES];
+  float2 residual_bias[RESIDUAL_TILES];
   float scale;
 
   // The first layer is sent its own x, and an h of zeros.
@@ -161,12 +168,6 @@ struct Layer {
 #pragma unroll
     for (int k = 0; k < K - 1; k++) older[k].load(weights.taps + (l * K + k) * 2 * H * R, tile, H / 16, room, part);
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
-      float2 own = pair_of(weights.gate_bias + (l * 2 + half) * H, tile);
-      float2 carried = pair_of(weights.folded_bias + (l * 2 + half) * H, tile);
-      gate_bias[half] = part ? float2{} : float2{fmaf(scale, carried.x, own.x), fmaf(scale, carried.y, own.y)};
-    }
-#pragma unroll
     for (int i = 0; i < RESIDUAL_TILES; i++)
       residual_bias[i] = index && !part ? pair_of(weights.residual_bias + before * R, tile * RESIDUAL_TILES + i) : float2{};
   }
@@ -178,7 +179,12 @@ struct Layer {
   // All of the gate's input that does not depend on the newest sample.
   DEVICE void prepare(const Ring& ring, const Turn& turn, Sums (&early)[2]) const {
     const Launch& launch = ring.launch;
-    early[0] = Sums::of(gate_bias[0]), early[1] = Sums::of(gate_bias[1]);
+#pragma unroll
+    for (int half = 0; half < 2; half++) {  // read from L1 each time, to leave the registers to the matrices
+      float2 own = pair_of(launch.weights.gate_bias + (index * 2 + half) * H, tile);
+      float2 carried = pair_of(launch.weights.folded_bias + (index * 2 + half) * H, tile);
+      early[half] = Sums::of(part ? float2{} : float2{fmaf(scale, carried.x, own.x), fmaf(scale, carried.y, own.y)});
+    }
     bool live = ring.steps_left(turn, input_stream()) > 0;
     int stream = turn.first + (live ? input_stream() : 0);
     History history = ring.history(stream, turn.t, index);
@@ -212,8 +218,8 @@ struct Layer {
   // This lane's words of the next message, for the first WHICH of its two streams.
   template <int WHICH>
   DEVICE Words<WHICH> run(const Turn& turn, const uint4* in, const u32* own_x, const Sums (&early)[2]) const {
-    Input<NewestTap::CHUNKS, (R <= 64)> x(own_columns<R>(in), turn.reads);
-    Input<Folded::CHUNKS, (R <= 64)> h(own_columns<H>(in + R / 8), turn.reads);
+    Input<NewestTap::CHUNKS, false> x(own_columns<R>(in), turn.reads);
+    Input<Folded::CHUNKS, false> h(own_columns<H>(in + R / 8), turn.reads);
     Sums from_x[2] = {early[0], early[1]}, from_h[2] = {}, update[RESIDUAL_TILES];
     if (RESIDUAL_SCALE != 1) from_x[0] = from_x[1] = {};
 #pragma unroll
@@ -250,60 +256,86 @@ struct Skips {
   Skip matrices[DEPTH];
   float2 bias[SKIP_TILES] = {};
 
-  DEVICE void load(const Weights& weights, int first_layer, uint4* room) {
+  DEVICE void load(const Weights& weights, size_t first_layer, uint4* room) {
 #pragma unroll
     for (int i = 0; i < DEPTH; i++) {
-      size_t l = first_layer + i;
-      matrices[i].load(weights.skip + l * S * H, first_tile, 1, room);
+      matrices[i].load(weights.skip + (first_layer + i) * S * H, first_tile, 1, room);
 #pragma unroll
       for (int j = 0; j < SKIP_TILES; j++) {
-        float2 own = pair_of(weights.skip_bias + l * S, first_tile + j);
+        float2 own = pair_of(weights.skip_bias + (first_layer + i) * S, first_tile + j);
         bias[j] = {bias[j].x + own.x, bias[j].y + own.y};
       }
     }
   }
 
-  DEVICE void multiply(const Turn& turn, const uint4* made, Sums (&sums)[SKIP_TILES]) const {
+  // Where a turn's sums come from and go.
+  struct Places {
+    const uint4* made;
+    const u32* earlier;
+    Outlet<RELAY, 1> relay;
+    Outlet<RECTIFIED, 1> head;
+  };
+
+  DEVICE Places places(const Ring& ring, const Turn& turn) const {
+    int thread = settled(threadIdx.x), word = 2 * (thread / 32 * SKIP_TILES * 8 + thread % 32 / 4);
+    return {ring.stage.made[0].input(), ring.relay_to(ring.block).vectors(turn).output(word),
+            ring.relay_to(ring.block + TEAM < HEAD ? ring.block + TEAM : ring.block).outlet(turn, output_stream(0), word),
+            ring.to_head().outlet(turn, output_stream(0), settled(output_word(first_tile)))};
+  }
+
+  DEVICE void multiply(const Turn& turn, const Places& places, Sums (&sums)[SKIP_TILES]) const {
 #pragma unroll
     for (int j = 0; j < SKIP_TILES; j++) sums[j] = Sums::of(bias[j]);
 #pragma unroll
     for (int i = 0; i < DEPTH; i++)
-      matrices[i].template apply<(SKIP_TILES < 2)>(sums, {made + i * sizeof(Vectors<MESSAGE>) / 16 + R / 8, turn.reads > 0});
+      matrices[i].template apply<(SKIP_TILES < 2)>(sums, {places.made + i * sizeof(Vectors<MESSAGE>) / 16 + R / 8, turn.reads > 0});
+  }
+
+  // Adds the earlier stages' sum, and sends it to the next stage or the head.
+  DEVICE void pass_on(const Ring& ring, const Turn& turn, const Places& places, Sums (&sums)[SKIP_TILES]) const {
+    if (ring.block >= TEAM)
+      each_output<SKIP_TILES>(turn, [&](int which, int j) {
+        sums[j].add(which, *(const float2*)(places.earlier + which * Vectors<RELAY>::PITCH + 16 * j));
+      });
+    if (ring.block + TEAM < HEAD)
+      return each_output<SKIP_TILES>(turn, [&](int which, int j) {
+        float2 pair = sums[j].pair(which);
+        places.relay.send(which, 16 * j, uint2{__float_as_uint(pair.x), __float_as_uint(pair.y)});
+      });
+    each_output<SKIP_TILES>(turn, [&](int which, int j) { places.head.send(which, 8 * j, rectify(sums[j].pair(which))); });
+    each_output<SKIP_TILES>(turn, [&](int which, int j) {
+      if (ring.steps_left(turn, output_stream(which)) == 1)
+        ((float2*)ring.slot(turn, output_stream(which)).skip)[output_word(first_tile + j)] = sums[j].pair(which);
+    });
   }
 };
-
-// Calls take(which, tile) for each pair of outputs that this lane holds for a stream that exists.
-template <int TILES, typename Take> DEVICE void each_output(const Turn& turn, Take take) {
-#pragma unroll
-  for (int i = 0; i < 2 * TILES; i++)
-    if (i / TILES < turn.writes) take(i / TILES, i % TILES);
-}
 
 // Each warp moves one stream's layer inputs to its histories. Every block of a team stores the same values, so that
 // it never reads another's.
 DEVICE void record(const Ring& ring, const Turn& turn, int first_layer) {
   const Launch& launch = ring.launch;
-  int stream = turn.first + warp_index(), left = ring.steps_left(turn, warp_index());
+  int thread = settled(threadIdx.x), own = thread / 32, lane = thread % 32;  // or its addresses would take registers for good
+  int stream = turn.first + own, left = ring.steps_left(turn, own);
   if (left <= 0) return;
-  for (int i = lane_index(); i < DEPTH * R / 8; i += 32) {
+  for (int i = lane; i < DEPTH * R / 8; i += 32) {
     int depth = i / (R / 8), run = i % (R / 8);
-    uint4 x = ((const uint4*)ring.stage.made[depth][warp_index()])[run];
+    uint4 x = ((const uint4*)ring.stage.made[depth][own])[run];
     if (any_overflowed(x) && first_layer + depth < LAYERS) launch.failed[stream] = 1;
     History history = ring.history(stream, turn.t, first_layer + depth);
     if (K > 1) ((uint4*)history.tap(0))[run] = x;
     // Thousands of streams' histories outgrow L2.
     for (int k = 0; GROUPS > 1 && k < K - 1; k++) prefetch((uint4*)history.tap(k, 1) + run);
   }
-  if (GROUPS > 1 && left > 1 && lane_index() < C / 16) prefetch(launch.conditioning_at(stream, turn.t + 1) + 16 * lane_index());
+  if (GROUPS > 1 && left > 1 && lane < C / 16) prefetch(launch.conditioning_at(stream, turn.t + 1) + 16 * lane);
   if (left > 1) return;
 
-  Slot& slot = ring.slot(turn, warp_index());
-  for (int i = lane_index(); i < DEPTH * MESSAGE; i += 32) {
+  Slot& slot = ring.slot(turn, own);
+  for (int i = lane; i < DEPTH * MESSAGE; i += 32) {
     int depth = i / MESSAGE, at = i % MESSAGE, layer = first_layer + depth;
     float* to = at < R / 2 ? slot.input[layer] + 2 * at : slot.gated[layer] + 2 * at - R;
-    *(float2*)to = unpack(ring.stage.made[depth][warp_index()][at]);
+    *(float2*)to = unpack(ring.stage.made[depth][own][at]);
   }
-  for (int i = lane_index(); ring.block == 0 && i < CONDITIONING; i += 32)
+  for (int i = lane; ring.block == 0 && i < CONDITIONING; i += 32)
     slot.conditioning[i] = to_float(launch.conditioning_at(stream, turn.t)[i]);
 }
 
@@ -324,20 +356,30 @@ DEVICE void run_stage(const Ring& ring) {
   Link<MESSAGE> in = ring.messages_to(stage), out = ring.messages_to(stage + 1);
   Link<RELAY> relay = ring.relay_to(ring.block);
   bool last = stage + 1 == STAGES;
+  // The last stage's sum is on the path of a sample, so its first layer's warps fetch the relay while the others work.
+  // Elsewhere that would put each stage's products on the relay's own path, and it would fall behind.
+  bool relay_first = DEPTH > 1 && stage && last && relay.in_cluster();
 
   ring.each_turn([&](const Turn& turn) {
     in.expect(turn);
     if (stage) relay.expect(turn);
-    Sums early[2];
+    if (TEAM > 1) {  // or ptxas keeps what it derives from these in registers, which a team's matrices need
+      layer.index = settled(layer.index), layer.tile = settled(layer.tile), layer.part = settled(layer.part);
+      skips.first_tile = settled(skips.first_tile);
+    }
+    Sums early[2] = {};
     if (has_layer) layer.prepare(ring, turn, early);
-    int own_depth = settled(depth), sum_word = 2 * output_word(warp * SKIP_TILES);
+    int own_depth = settled(depth);
     Vectors<MESSAGE>& source = depth && has_layer ? memory.made[depth - 1] : in.vectors(turn);
-    const uint4 *message = source.input(), *made = memory.made[0].input();
-    const u32 *own_x = source.output(layer.x_word()), *earlier_sum = relay.vectors(turn).output(sum_word);
+    const uint4 *message = source.input();
+    const u32 *own_x = source.output(layer.x_word());
     u32* result = memory.made[has_layer ? depth : 0].output(layer.x_word());
     auto onward = out.outlet<TEAM>(turn, output_stream(0), layer.x_word());
-    auto to_head = ring.to_head().outlet(turn, output_stream(0), output_word(skips.first_tile));
-    int kept = PARTS == 1 ? turn.writes : settled(layer.part ? 0 : turn.writes), sent = settled(last ? 0 : kept);
+    Skips::Places places;
+    if (TEAM == 1) places = skips.places(ring, turn);
+    int kept = PARTS == 1 ? turn.writes : settled(layer.part ? 0 : turn.writes);
+    int stored = settled(onward.in_cluster && !last ? kept : 0);
+    int posted = settled(TEAM > 1 || (!onward.in_cluster && !last) ? kept : 0);
     bool arrived = true;
 
     // Every branch is taken before the wait, so that the path of a sample is straight code.
@@ -348,41 +390,26 @@ DEVICE void run_stage(const Ring& ring) {
         if (i) barrier_sync(i, 2 * LAYER_THREADS);
         else arrived = in.receive<LAYER_THREADS>(launch, turn);
         auto words = layer.run<decltype(which_count)::VALUE>(turn, message, own_x, early);
-        if (i == DEPTH - 1) words.each(sent, [&](int which, int at, u32 word) { onward.send(which, at, word); });
+        if (i == DEPTH - 1) {
+          words.each(stored, [&](int which, int at, u32 word) { onward.store(which, at, word); });
+          if (TEAM > 1 || CLUSTER < BLOCKS) words.each(posted, [&](int which, int at, u32 word) { onward.post(which, at, word); });
+        }
         if (TEAM == 1)
           words.each(kept, [&](int which, int at, u32 word) { result[which * Vectors<MESSAGE>::PITCH + at] = word; });
-        else if (last || onward.in_cluster)
-          words.each(kept, [&](int which, int at, u32 word) { onward.post(which, at, word); });
         if (i < DEPTH - 1) barrier_arrive(i + 1, 2 * LAYER_THREADS);
       }
     };
     if (turn.width == 1) run_layer(Constant<1>());
     else run_layer(Constant<2>());
 
-    // The first layer's warps have time to fetch the relay, if others are still at work.
-    if (DEPTH > 1 && stage && own_depth == 0) arrived &= relay.receive<LAYER_THREADS>(launch, turn);
+    if (relay_first && own_depth == 0) arrived &= relay.receive<LAYER_THREADS>(launch, turn);
+    if (TEAM > 1) places = skips.places(ring, turn);  // it has time now, and no registers to spare before
     if (TEAM == 1 || LAYER_WARPS < WARPS) __syncthreads();
     if (TEAM > 1) arrived &= out.mailbox.collect<THREADS>(launch, turn, memory.made[0]);
-    Sums sums[SKIP_TILES];
-    if (has_skips) skips.multiply(turn, made, sums);
-    if (DEPTH == 1 && stage) arrived &= relay.receive(launch, turn);
-    if (stage && has_skips)
-      each_output<SKIP_TILES>(turn, [&](int which, int j) {
-        sums[j].add(which, *(const float2*)(earlier_sum + which * Vectors<RELAY>::PITCH + 16 * j));
-      });
-    if (has_skips && last) {
-      each_output<SKIP_TILES>(turn, [&](int which, int j) { to_head.send(which, 8 * j, rectify(sums[j].pair(which))); });
-      each_output<SKIP_TILES>(turn, [&](int which, int j) {
-        if (ring.steps_left(turn, output_stream(which)) == 1)
-          ((float2*)ring.slot(turn, output_stream(which)).skip)[output_word(skips.first_tile + j)] = sums[j].pair(which);
-      });
-    } else if (has_skips) {
-      auto relayed = ring.relay_to(ring.block + TEAM).outlet(turn, output_stream(0), sum_word);
-      each_output<SKIP_TILES>(turn, [&](int which, int j) {
-        float2 pair = sums[j].pair(which);
-        relayed.send(which, 16 * j, uint2{__float_as_uint(pair.x), __float_as_uint(pair.y)});
-      });
-    }
+    Sums sums[SKIP_TILES] = {};
+    if (has_skips) skips.multiply(turn, places, sums);
+    if (stage && !relay_first) arrived &= relay.receive(launch, turn);
+    if (has_skips) skips.pass_on(ring, turn, places, sums);
     record(ring, turn, stage * DEPTH);
     return arrived;
   });

@@ -206,7 +206,7 @@ def nv_trained(folder, form="module", window=8, stride=3, frames=6, split_cond=F
         net.conv_out, net.conv_end = conv(export["conv_out_weight"]), conv(export["conv_end_weight"])
         saved = {
             "module": {"model": net, "iteration": 7, "optimizer": {"state": {0: {"exp_avg": torch.ones(3)}}}},
-            "parallel": {"model": nn.DataParallel(net)},
+            "parallel": {"model": nn.DataParallel(net).cpu()},
             "state_dict": net.state_dict(),
         }
         torch.save(saved[form], folder / "wavenet_7", _use_new_zipfile_serialization=zipped)

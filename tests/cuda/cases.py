@@ -74,19 +74,29 @@ LOGISTIC = {"kind": "logistic", "O": 30, "K": 3, "speakers": 3, "residual_scale"
 SHAPED = Decoder(mu=255, emphasis=0.5, mlsa=np.array([0.1, 0.4, -0.2], np.float32), mlsa_alpha=0.4)
 
 CASES = {
-    "ring in one cluster": Case(small_model(L=3, H=64, R=64, **PRIMED), 11, team=1, cluster=4, limits=few(clusters={4: 1})),
+    "ring in one cluster": Case(
+        small_model(L=3, H=64, R=64, **PRIMED), 11, team=1, cluster=4, limits=few(clusters={4: 1})
+    ),
     "ring through L2": Case(with_every_stage(small_model(L=5, **LOGISTIC)), 10, team=1, limits=few(sms=4)),
-    "ring across clusters": Case(small_model(L=3, H=80, R=40, C=0, O=256), 3, team=1, cluster=2, limits=few(clusters={2: 6})),
+    "ring across clusters": Case(
+        small_model(L=3, H=80, R=40, C=0, O=256), 3, team=1, cluster=2, limits=few(clusters={2: 6})
+    ),
     "ring of teams through L2": Case(
         dataclasses.replace(small_model(L=2, R=150, H=50, kind="gaussian", O=2), decoder=SHAPED),
-        9, team=2, limits=few(sms=6, shared_bytes=28 * 1024),
+        9,
+        team=2,
+        limits=few(sms=6, shared_bytes=28 * 1024),
     ),
-    "ring of teams across clusters": Case(small_model(L=3, K=1, S=300, M=260), 2, team=2, cluster=4, limits=few(clusters={4: 2})),
-    "ring of teams in two parts": Case(small_model(L=2, R=100, H=40, **LOGISTIC), 2, team=2, parts=2, limits=few(sms=6)),
+    "ring of teams across clusters": Case(
+        small_model(L=3, K=1, S=300, M=260), 2, team=2, cluster=4, limits=few(clusters={4: 2})
+    ),
+    "ring of teams in two parts": Case(
+        small_model(L=2, R=100, H=40, **LOGISTIC), 2, team=2, parts=2, limits=few(sms=6)
+    ),
     "batch of two blocks": Case(with_every_stage(small_model(L=4, **PRIMED)), 25, groups=3),
     "batch with mixtures": Case(small_model(L=2, R=70, H=70, S=300, C=0, **LOGISTIC), 9, groups=2),
     "batch of one layer": Case(small_model(L=1, K=1, O=256, C=80), 2, groups=4),
     "general in float32": Case(with_every_stage(small_model(**PRIMED)), 2, "float32"),
     "general with mixtures": Case(small_model(L=2, R=260, C=0, **LOGISTIC), 2, "float32"),
     "general in float16": Case(small_model(L=2, K=9, cycle=1, kind="gaussian", O=6), 2),
-}  # fmt: skip
+}

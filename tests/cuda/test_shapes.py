@@ -6,13 +6,14 @@ import re
 import pytest
 
 from tests.cuda.cases import GPUS, H100, SMALL
+from vocoder import Vocoder, bench
 from vocoder.cuda import PersistentWaveNet, bindings
 from vocoder.cuda.cache import compiler_options
 from vocoder.cuda.driver import pretending
 from vocoder.cuda.layout import Layout
-from vocoder.cuda.plans import choose_plan
+from vocoder.cuda.plans import choose_plan, default_streams
 from vocoder.cuda.source import model_source, read_source
-from vocoder.engine.checks import check_engine, steps_to_check
+from vocoder.engine.checks import TOLERANCES, check_engine, steps_to_check
 from vocoder.engine.engine import slots_of
 from vocoder.model.shapes import SHAPES, random_mel, random_model
 
@@ -29,9 +30,10 @@ def model_of(name):
     return random_model(**MODELS[name])
 
 
-def compile_for(name, limits, precision="float16", streams=64):
+def compile_for(name, limits, precision="float16", streams=None):
     """The kernel that was chosen, and the bytes that it spills."""
-    plan = choose_plan(model_of(name).network.shape, precision, streams, limits)
+    shape = model_of(name).network.shape
+    plan = choose_plan(shape, precision, streams or default_streams(shape, precision, limits), limits)
     source = model_source(Layout(model_of(name), plan))
     _, report = bindings.compile_cubin(source, compiler_options(limits.capability))
     spills = re.findall(r"(\d+) bytes spill stores", report)
@@ -40,8 +42,9 @@ def compile_for(name, limits, precision="float16", streams=64):
 
 
 @pytest.mark.parametrize("gpu", GPUS)
-def test_both_kernels_compile_without_spills_for_every_architecture(gpu):
+def test_all_kernels_compile_without_spills_for_every_architecture(gpu):
     assert compile_for("nv-large", GPUS[gpu]) == ("ring", 0)
+    assert compile_for("nv-large", GPUS[gpu], streams=4096) == ("batch", 0)
     assert compile_for("nv-large", GPUS[gpu], "float32") == ("general", 0)
 
 
@@ -51,14 +54,14 @@ def test_every_shape_gets_a_ring_without_spills_on_hopper(name):
 
 
 def test_the_other_hopper_kernels_compile():
-    assert compile_for("nv-large", H100, streams=2048) == ("ring", 0)
+    assert compile_for("nv-large", H100, streams=2048) == ("batch", 0)
     assert bindings.compile_cubin(read_source("occupancy"), compiler_options((9, 0)))[0]
 
 
-def test_a_model_too_deep_for_a_small_gpu_gets_the_general_kernel_and_the_reason():
-    plan = choose_plan(model_of("nv-wide").network.shape, "float16", 64, GPUS["sm_86"])
+def test_a_model_too_large_for_a_small_gpu_gets_the_general_kernel_and_the_reason():
+    plan = choose_plan(model_of("espnet").network.shape, "float16", 64, GPUS["sm_86"])
     assert plan.kernel == "general"
-    assert "do not fit on 28 SMs with 99 KB" in plan.summary
+    assert "no tuned kernel fits this model on 28 SMs with 99 KB" in plan.summary
 
 
 def check_on_the_gpu(name, counts, **options):
@@ -66,14 +69,14 @@ def check_on_the_gpu(name, counts, **options):
     frames = -(-steps_to_check(model) // model.hop)
     with PersistentWaveNet(model, **options) as engine:
         for count in counts:
-            mels = [random_mel(model, frames, seed % 61) for seed in range(count)]
+            mels = [random_mel(model, frames, seed % 61) for seed in range(count or slots_of(engine).backend.slots)]
             check_engine(slots_of(engine), mels, inspected=2)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", MODELS)
 def test_a_shape_passes_the_checks_with_slots_full_and_partly_full(name):
-    check_on_the_gpu(name, (64, 3))
+    check_on_the_gpu(name, (None, 3))
 
 
 @pytest.mark.gpu
@@ -92,3 +95,11 @@ def test_a_shape_passes_the_checks_on_a_small_gpu(name):
 @pytest.mark.gpu
 def test_thousands_of_streams_pass_the_checks():
     check_on_the_gpu("nv-large", (2048, 301), max_streams=2048)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("precision", "streams"), [("float16", 64), ("float16", 2048), ("float32", 64)])
+def test_the_voice_passes_the_checks(precision, streams):
+    with Vocoder.load(device="cuda", precision=precision, max_streams=streams) as voice:
+        assert bench.check(voice, streams) < TOLERANCES[precision]
+        assert bench.check(voice, 3) < TOLERANCES[precision]

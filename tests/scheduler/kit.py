@@ -87,6 +87,26 @@ class Watched(ReferenceBackend):
         self.closed = True
 
 
+class Overlapping(Watched):
+    """Like a GPU, it delivers a round only when asked, and takes the next before that."""
+
+    overlaps, in_flight, most_in_flight = True, 0, 0
+
+    def start(self, works):
+        copies = [dataclasses.replace(work, audio=np.empty_like(work.audio)) for work in works]
+        failed = self.run(copies)
+        self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+
+        def finish():
+            self.in_flight -= 1
+            for work, copy in zip(works, copies, strict=True):
+                work.audio[:] = copy.audio
+            return failed
+
+        return finish
+
+
 class Instant(ReferenceBackend):
     """Makes silence in no time, for tests of the host's side alone."""
 

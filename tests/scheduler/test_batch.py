@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.scheduler.kit import Instant, mel_of, tiny_model, voice_on, with_margin
+from tests.scheduler.kit import Instant, Overlapping, joined, mel_of, tiny_model, voice_on, with_margin
 from vocoder import Vocoder, VocoderError
 from vocoder.errors import InputError
 from vocoder.scheduler import batch
@@ -101,3 +101,28 @@ def test_ten_thousand_mels(model):
         audios = voice.synthesize_batch([mel_of(model, 2), mel_of(model, 3)] * 5000)
     assert [len(audio) for audio in audios] == [8, 12] * 5000
     assert backend.steps == 100_000
+
+
+def test_rounds_that_overlap_give_the_same_audio_and_keep_a_failure_to_itself(monkeypatch):
+    monkeypatch.setattr(batch, "_SEGMENT", 40)
+    model = tiny_model()
+    mels = [mel_of(model, frames, frames) for frames in (31, 2, 17, 25, 9)]
+    backend = Overlapping(model, 3)
+    backend.poisoned = {3: 32}
+    with voice_on(backend) as voice, Vocoder.load(model, device="reference") as plain:
+        results = dict(
+            synthesize_each(voice, [(seed, prepare(voice, mel, seed=seed)) for seed, mel in enumerate(mels)])
+        )
+        assert isinstance(results.pop(3), VocoderError)
+        assert sorted(results) == [0, 1, 2, 4]
+        for seed, audio in results.items():
+            assert np.array_equal(audio, plain.synthesize(mels[seed], seed=seed))
+        assert backend.most_in_flight == 2
+
+
+def test_rounds_do_not_overlap_while_somebody_listens():
+    model = tiny_model()
+    backend = Overlapping(model, 3)
+    with voice_on(backend) as voice:
+        assert len(joined(voice.stream(mel_of(model, 31)))) == 31 * voice.hop
+    assert backend.most_in_flight == 1

@@ -25,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from vocoder import bench
-    from vocoder.cuda.backend import DEFAULT_SLOTS
     from vocoder.cuda.driver import pretending
     from vocoder.engine.engine import slots_of
     from vocoder.engine.options import MAX_STREAMS
@@ -36,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     if args.playback is not None:
         check_number("--playback", args.playback, 1e-3, 3600)
     model = random_model(**SHAPES[args.shape]) if args.shape else read_model(args)
-    if args.max_streams is None and args.streams > DEFAULT_SLOTS:
+    if args.max_streams is None and args.streams > 1:
         args.max_streams = args.streams
 
     with pretending(**{"clusters": {}} if args.no_clusters else {}), load_voice(args, model) as voice:
@@ -63,7 +62,8 @@ def _report(results: dict[str, Any]) -> str:
         "model        {model}, {precision}, {streams} stream(s)",
         "engine       {engine}",
         "checked      {relative_error:.1e} from the reference",
-        "each stream  {khz_per_stream:.1f} kHz ({khz_range[0]:.1f} to {khz_range[1]:.1f}), {times_real_time:.2f} x real time",
+        "each stream  {khz_per_stream:.1f} kHz ({khz_range[0]:.1f} to {khz_range[1]:.1f})",
+        "real time    {times_real_time:.2f} x",
         "in all       {samples_per_second:,.0f} samples/s",
         "first audio  {first_audio_ms_median:.2f} ms median, {first_audio_ms_p99:.2f} ms 99th percentile",
     ]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from ctypes import addressof
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from vocoder.cpu import _kernel, kernel
 from vocoder.cpu.cores import usable_cores
@@ -155,7 +156,7 @@ def _rows(count: int, floats: int) -> np.ndarray:
     return aligned_zeros(count * floats, np.float32).reshape(count, floats)
 
 
-def _address(array: np.ndarray | None, dtype: type, *shape: int) -> int | None:
+def _address(array: np.ndarray | None, dtype: DTypeLike, *shape: int) -> int | None:
     if array is None:
         return None
     assert array.dtype == dtype and array.shape == shape and array.flags.c_contiguous

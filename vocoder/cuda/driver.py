@@ -112,6 +112,7 @@ class Gpu:
         self.limits = dataclasses.replace(_limits(index), **_pretended.get() or {})
         self._cuda, self._process = pycuda(), os.getpid()
         self._memory: list[Any] = []
+        self._markers: list[Any] = []
         self._launchers: dict[str, Launcher] = {}
         self._raw: bindings.RawKernel | None = None
         with self.active():
@@ -145,8 +146,16 @@ class Gpu:
     def download(self, array: np.ndarray, address: int) -> None:
         self._cuda.memcpy_dtoh_async(array, address, self._stream)
 
-    def wait(self) -> None:
-        self._stream.synchronize()
+    def new_marker(self) -> int:
+        self._markers.append(self._cuda.Event(self._cuda.event_flags.DISABLE_TIMING))
+        return len(self._markers) - 1
+
+    def mark(self, marker: int) -> None:
+        self._markers[marker].record(self._stream)
+
+    def wait(self, marker: int | None = None) -> None:
+        """For all that has been queued, or for what came before the marker."""
+        (self._stream if marker is None else self._markers[marker]).synchronize()
 
     def store(self, array: np.ndarray) -> int:
         """The address of a new copy of the array."""
@@ -187,8 +196,9 @@ class Gpu:
                     self._memory.pop().free()
                 if self._raw is not None:
                     self._raw.unload()
-                # PyCUDA frees a module or a stream when it is dropped, but only if the context is current.
+                # PyCUDA frees these when they are dropped, but only if the context is current.
                 self._launchers.clear()
+                self._markers.clear()
                 self._stream = None
 
     def _launcher(self, function: Any, threads: int, shared_bytes: int, cluster: int) -> Launcher:

@@ -87,9 +87,10 @@ class Layout:
         fields = {name: getattr(network, name, None) for name in WEIGHT_AXES} | {"table": self.model.decoder.table}
         if self.plan.kernel == "ring":
             newest, before = network.taps[:, -1].astype(np.float32), np.arange(network.shape.L) - 1
-            fields["folded"] = newest @ network.residual[before].astype(np.float32)
-            fields["folded_bias"] = (newest @ network.residual_bias[before, :, None].astype(np.float32))[..., 0]
-            fields["folded"][0] = fields["folded_bias"][0] = 0
+            folded = newest @ network.residual[before].astype(np.float32)
+            folded_bias = (newest @ network.residual_bias[before, :, None].astype(np.float32))[..., 0]
+            folded[0] = folded_bias[0] = 0
+            fields |= {"folded": folded, "folded_bias": folded_bias}
         return {name: tensor for name, tensor in fields.items() if tensor is not None}
 
     def dtype(self, name: str) -> np.dtype:

@@ -1,7 +1,7 @@
 """What the reference, the CPU kernel and the GPU kernels each have to provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,6 +65,7 @@ class Backend(ABC):
     description: str  # what runs the model, and why that was chosen
     slots: int
     window: int  # the most steps that one work may have
+    overlaps = False  # whether `start` returns while the works are still being done
 
     @abstractmethod
     def reset(self, slots: Sequence[int]) -> None:
@@ -76,6 +77,11 @@ class Backend(ABC):
 
         `Slots` moves the positions on afterwards.
         """
+
+    def start(self, works: Sequence[Work]) -> Callable[[], list[Work]]:
+        """`run` in two halves. The result is the second, and any other call may come between them."""
+        failed = self.run(works)
+        return lambda: failed
 
     @abstractmethod
     def save(self, slot: int) -> Any:

@@ -22,7 +22,7 @@ class Engine:
         self._slots = Slots(backend)
 
     def generate(self, mel: Any, *, seed: int = 0, uniforms: Any = None) -> np.ndarray:
-        """The network's own samples, classes or scalars. `uniforms`, [samples] or [samples, draws], replace Philox's."""
+        """The network's classes or scalars. `uniforms`, [samples] or [samples, draws], replace Philox's."""
         model = self._slots.model
         frames = as_frames(model, mel)
         samples = np.empty(len(frames) * model.hop, model.network.sample_dtype)

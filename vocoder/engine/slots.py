@@ -7,7 +7,7 @@ import heapq
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Slots:
         first = max(start // self._hop - self._lookbehind, 0)
         window = mel[first : (start + steps - 1) // self._hop + 1 + self._lookahead]
         if self._margin:
-            window = np.pad(window, ((self._margin, self._margin), (0, 0)), "edge")
+            window = window[np.arange(-self._margin, len(window) + self._margin).clip(0, len(window) - 1)]
         return Work(utterance, window, start - (first - self._margin) * self._hop, steps, **arrays)
 
     def advance(self, works: Sequence[Work]) -> dict[Utterance, VocoderError]:
@@ -52,11 +52,20 @@ class Slots:
 
         Returns the utterances that failed, which harm no other. A failure of the engine itself is raised.
         """
+        return self.begin(works)()
+
+    def begin(self, works: Sequence[Work]) -> Callable[[], dict[Utterance, VocoderError]]:
+        """`advance` in two halves. The result is the second; the utterances' next works may begin before it."""
         with self._usable():
             self._seat([work.utterance for work in works])
             failed = self._prime([work for work in works if work.utterance.position < self._priming])
-            failed += self._run(works)
-        return {work.utterance: self._not_finite(work) for work in failed}
+            finish = self._start(works)
+
+        def end() -> dict[Utterance, VocoderError]:
+            with self._usable():
+                return {work.utterance: self._not_finite(work) for work in failed + finish()}
+
+        return end
 
     def release(self, utterance: Utterance) -> None:
         """Frees its slot, whose state stays until it is reused. Never waits, so a finaliser may call it."""
@@ -122,27 +131,27 @@ class Slots:
         network, failed = self.model.network, []
         for done in range(0, self._priming if works else 0, self.backend.window):
             forced = np.full(min(self.backend.window, self._priming - done), network.start[-1], network.sample_dtype)
-            failed += self._run([
+            failed += self._start([
                 dataclasses.replace(
                     work, steps=len(forced), forced=forced, priming=True,
                     uniforms=None, samples=None, audio=None, outputs=None,
                 )
                 for work in works
-            ])  # fmt: skip
+            ])()  # fmt: skip
         return failed
 
-    def _run(self, works: Sequence[Work]) -> list[Work]:
-        failed = self.backend.run(works)
+    def _start(self, works: Sequence[Work]) -> Callable[[], list[Work]]:
+        finish = self.backend.start(works)
         for work in works:
             utterance = work.utterance
             utterance.position += work.steps
             self._positions[utterance.slot] = utterance.position
-        return failed
+        return finish
 
     def _not_finite(self, work: Work) -> VocoderError:
         sample = max(work.utterance.position - self._priming, 0)
         message = f"the network's activations overflowed {self.backend.precision} before sample {sample}"
-        if self.backend.precision in ("float16", "int8"):
+        if self.backend.precision == "float16":
             return VocoderError(f'{message}; load the model with precision="float32" (--precision float32)')
         return VocoderError(f"{message}, and no precision is wider; check the model's weights and the mel's scale")
 

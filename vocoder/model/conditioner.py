@@ -17,7 +17,7 @@ ACTIVATIONS = ("none", "relu", "gelu")  # kernels number them in this order
 class Stage:
     """A convolution over time in which each input step unfolds into U output steps.
 
-        y[t * U + u, o] = activation(bias[o] + sum_k weight[u, o, k] . x[t - left + k, o's group]) + x[t, o] if residual
+    y[t * U + u, o] = activation(bias[o] + sum_k weight[u, o, k] . x[t - left + k, o's group]) + x[t, o] if residual
     """
 
     weight: np.ndarray  # [U, out, taps, in / groups]

@@ -105,8 +105,8 @@ class Network:
         return tuple((self.shape.K - 1) * dilation for dilation in self.dilations)
 
     @property
-    def sample_dtype(self) -> type:
-        return np.int32 if self.shape.A else np.float32
+    def sample_dtype(self) -> np.dtype[np.generic]:
+        return np.dtype(np.int32 if self.shape.A else np.float32)
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Every tensor, by the name that it has in a model file and in a dump."""
@@ -154,7 +154,9 @@ class Network:
         check_number("residual_scale", self.residual_scale, -1e4, 1e4)
         check_integer("priming", self.priming, 0, limits.MAX_PRIMING)
         require(len(self.start) == shape.E, f"there are {len(self.start)} start samples for {shape.E} input taps")
-        require(not self.priming or self.start[-1] is not None, "priming repeats the newest start sample, which is none")
+        require(
+            not self.priming or self.start[-1] is not None, "priming repeats the newest start sample, which is none"
+        )
         for sample in self.start:
             if sample is not None and shape.A:
                 check_integer("a start class", sample, 0, shape.A - 1)

@@ -9,7 +9,7 @@ from vocoder.model.limits import check_choice, check_integer, check_number
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """value = clip(scale * ln(max(filters @ |STFT| ** power, floor)) + offset, low, high), then perhaps standardised."""
+    """value = clip(scale * ln(max(filters @ |STFT| ** power, floor)) + offset, low, high), perhaps standardised."""
 
     name: str
     sample_rate: int = 22_050

@@ -22,6 +22,7 @@ class Segment:
     start: int  # where the audio begins, in samples from the start of `mel`
     audio: np.ndarray  # the engine writes straight into it
     last: bool
+    begun: int = 0  # samples that the engine has been asked for
     done: int = 0  # samples written so far
     error: VocoderError | None = None  # why the utterance ended here
 

@@ -9,7 +9,9 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
+from vocoder.engine.backend import Utterance
 from vocoder.engine.slots import Slots
 from vocoder.errors import VocoderError
 from vocoder.scheduler import pace
@@ -75,6 +77,12 @@ class Scheduler:
             self.slots.close()
 
 
+class _Round(NamedTuple):
+    parts: dict[Call, list[tuple[Segment, int]]]  # how many samples of which segments
+    began: float
+    end: Callable[[], dict[Utterance, VocoderError]]
+
+
 class _Rounds(threading.Thread):
     """Other threads touch only `inbox`, `stop` and the two flags."""
 
@@ -87,7 +95,8 @@ class _Rounds(threading.Thread):
         self._streams: set[Call] = set()  # open, whether or not they have frames
         self._queue: dict[Call, None] = {}  # calls with work; those at the front run
         self._turn = 0
-        self._company_until = 0.0
+        self._company_until = self._delivered_at = 0.0
+        self._ahead: _Round | None = None  # begun, and not yet delivered
 
     def stop(self) -> None:
         self.stopped = True
@@ -98,7 +107,7 @@ class _Rounds(threading.Thread):
             while not self.stopped:
                 try:
                     self._read_inbox()
-                    if self._queue and not self.stopped:
+                    if (self._queue or self._ahead) and not self.stopped:
                         self._round()
                 except Exception as error:
                     self._fail_all(error)
@@ -108,6 +117,7 @@ class _Rounds(threading.Thread):
                 self.inbox.get()()
             for call in (*self._queue, *self._streams):
                 self.dismiss(call)
+            self._ahead = None
             del self._slots  # whoever keeps a finished thread need not keep the engine
 
     def admit(self, call: Call, segments: Sequence[Segment]) -> None:
@@ -136,35 +146,53 @@ class _Rounds(threading.Thread):
             self.dismiss(call)
 
     def _read_inbox(self) -> None:
-        if not self._queue:
+        if not self._queue and not self._ahead:
             self.inbox.get()()
         for _ in range(self.inbox.qsize()):
             self.inbox.get()()
 
     def _round(self) -> None:
+        """A GPU is given the next round before the last is delivered, unless somebody may be kept waiting by that."""
+        earlier, self._ahead = self._ahead, None
+        if earlier is None:
+            earlier = self._begin()
+        if self._slots.backend.overlaps and not self._streams and time.perf_counter() >= self._company_until:
+            self._ahead = self._begin()
+        if earlier is not None:
+            self._deliver(earlier)
+
+    def _begin(self) -> _Round | None:
         shares, slots = self._share(), self._slots
         steps = self._pace.steps(sum(len(jobs) for _, jobs in shares), self._seconds(shares))
         grain = slots.model.hop if steps >= slots.model.hop else 1
         works = []
-        for _, jobs in shares:
+        parts: dict[Call, list[tuple[Segment, int]]] = {}
+        for call, jobs in shares:
             for job in jobs:
-                segment = job.segments[0]
-                done = segment.done
-                audio = segment.audio[done : done + steps - done % grain]
-                work = slots.work(job.utterance, segment.mel, segment.start + done, len(audio))
-                work.audio = audio
-                works.append(work)
-        began = time.perf_counter()
-        failures = slots.advance(works)
-        taken = time.perf_counter() - began
-        made = [work.steps for work in works]
+                for segment in job.segments:
+                    if (begun := segment.begun) < len(segment.audio):
+                        audio = segment.audio[begun : begun + steps - begun % grain]
+                        work = slots.work(job.utterance, segment.mel, segment.start + begun, len(audio))
+                        work.audio, segment.begun = audio, begun + len(audio)
+                        works.append(work)
+                        parts.setdefault(call, []).append((segment, len(audio)))
+                        break
+        return _Round(parts, time.perf_counter(), slots.begin(works)) if works else None
+
+    def _deliver(self, round: _Round) -> None:
+        failures = round.end()
+        now = time.perf_counter()
+        taken, self._delivered_at = now - max(round.began, self._delivered_at), now
+        made = [count for parts in round.parts.values() for _, count in parts]
         self._pace.record(taken, max(made), sum(made))
 
-        counts = iter(made)
-        for call, jobs in shares:
+        served = [call for call in round.parts if call in self._queue]  # others have left since it began
+        for call in served:
             wake = call.watched
-            for job, count in zip(jobs, counts, strict=False):
-                segment = job.segments[0]
+            for segment, count in round.parts[call]:
+                job = segment.job
+                if job.failed:
+                    continue
                 if failures and job.utterance in failures:
                     job.failed, segment.error = True, failures[job.utterance]
                 else:
@@ -177,9 +205,9 @@ class _Rounds(threading.Thread):
                 del self._queue[call]
             if wake:
                 call.wake()
-        self._take_turns([call for call, _ in shares])
-        if not self._streams:
-            self._linger(sum(not call.runnable for call, _ in shares), taken)
+        self._take_turns(served)
+        if not self._streams and not self._ahead:
+            self._linger(sum(not call.runnable for call in served), taken)
 
     def _share(self) -> list[tuple[Call, list[Job]]]:
         """Equal shares of the slots; what a small call leaves goes to the larger ones.

@@ -57,7 +57,13 @@ class EmulatedGpu(Gpu):
         assert array.flags.c_contiguous
         ctypes.memmove(array.ctypes.data, address, array.nbytes)
 
-    def wait(self):
+    def new_marker(self):
+        return 0
+
+    def mark(self, marker):
+        pass
+
+    def wait(self, marker=None):
         assert all((memory[:GUARD] == 0xFF).all() and (memory[-GUARD:] == 0xFF).all() for memory in self.allocations)
 
     def load(self, source, plan):

@@ -8,9 +8,10 @@ from vocoder.cuda.plans.plan import Limits, Plan, round_up
 from vocoder.cuda.plans.ring import ring_plans
 from vocoder.model import Shape
 
-__all__ = ["Limits", "Plan", "choose_plan"]
+__all__ = ["Limits", "Plan", "choose_plan", "default_streams"]
 
 MAX_TUNED_TAPS, MAX_TUNED_OUTPUTS = 8, 2048
+DEFAULT_STREAMS = 64
 EVEN_STREAMS = 512  # with fewer slots a lone stream's speed counts for more; with more, a full engine's
 
 
@@ -22,12 +23,19 @@ def choose_plan(shape: Shape, precision: str, streams: int, limits: Limits) -> P
     elif shape.K > MAX_TUNED_TAPS or shape.O > MAX_TUNED_OUTPUTS:
         reason = f"the tuned kernels take up to {MAX_TUNED_TAPS} taps and {MAX_TUNED_OUTPUTS} outputs"
     elif plans := [*ring_plans(shape, streams, limits), *batch_plans(shape, streams, limits)]:
-        best = min(plans, key=lambda plan: plan.lone_cycles + plan.full_cycles * streams / EVEN_STREAMS)
+        best = min(plans, key=lambda plan: plan.lone_cycles + plan.full_cycles * (streams / EVEN_STREAMS) ** 2)
         reason = f"by estimate the fastest for up to {streams} streams on {room}"
         return dataclasses.replace(best, summary=f"{best.summary}: {reason}")
     else:
         reason = f"no tuned kernel fits this model on {room}"
     return _general_plan(shape, precision, streams, limits, reason)
+
+
+def default_streams(shape: Shape, precision: str, limits: Limits) -> int:
+    """Fewer than usual only for a model so large that more streams' messages would crowd its weights off the chip."""
+    counts = (DEFAULT_STREAMS, DEFAULT_STREAMS // 2, DEFAULT_STREAMS // 4)
+    cycles = {count: choose_plan(shape, precision, count, limits).lone_cycles for count in counts}
+    return next(count for count in counts if cycles[count] <= 1.1 * min(cycles.values()))
 
 
 def _general_plan(shape: Shape, precision: str, streams: int, limits: Limits, reason: str) -> Plan:

@@ -8,7 +8,7 @@ from vocoder.model import Shape
 
 MAX_SUMS = 80  # registers of a thread's accumulators
 REGISTERS = 168  # for accumulators and fetched weights together: what the rest leaves free without spilling
-SM_BYTES, L2_BYTES_AN_SM = 50, 33  # a cycle: what L2 gives one SM, and each when all ask
+SM_BYTES, L2_BYTES_AN_SM = 52, 40  # a cycle: what L2 gives one SM, and each when all ask
 
 
 def batch_plans(shape: Shape, streams: int, limits: Limits) -> Iterator[Plan]:
@@ -36,7 +36,9 @@ def batch_plans(shape: Shape, streams: int, limits: Limits) -> Iterator[Plan]:
         }
 
         blocks = math.ceil(streams / groups / GROUP)
-        alone = max(2 * weights / SM_BYTES, groups * weights / 256 * MMA_CYCLES / 4) + 400 * L + 2000 * groups
+        alone = 2 * weights / SM_BYTES + groups * (
+            weights / 256 * MMA_CYCLES / 4
+        )  # they were measured to overlap little
         yield Plan(
             kernel="batch",
             summary=f"the batch kernel, {groups * GROUP} streams an SM",

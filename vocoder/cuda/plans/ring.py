@@ -91,7 +91,14 @@ class _Ring:
         stage_bytes = self._inbox(self.message) + self._inbox(self.relay) + self.depth * vectors_bytes(self.message)
         stage_bytes += 16 * (2 + R // H) * (16 * self.layer_warps if parts > 1 else 1)
         head_bytes = self._inbox(S // 2) + self._inbox(M // 2) + vectors_bytes(O)
-        stage_registers = WEIGHT_REGISTERS - 6 * max(R // H + skip_tiles - 3, 0) - 8 * (team > 1) - 16 * (R > 64)
+        stage_registers = (
+            WEIGHT_REGISTERS
+            - 6 * max(R // H + skip_tiles - 3, 0)
+            + 8 * (team > 1)
+            - 16 * (R > 64 and team == 1)
+            - 32 * (R > 128)
+        )
+        stage_registers -= _share(list(self.stage.values())[:3], stage_registers)
         self.shared_bytes = max(
             _place(self.stage.values(), stage_registers, stage_bytes + 16, limits.shared_bytes),
             *(_place([matrix], HEAD_REGISTERS, head_bytes + 16, limits.shared_bytes) for matrix in self.head.values()),
@@ -106,14 +113,18 @@ class _Ring:
         """One sample of one stream."""
         clusters = self.blocks // self.cluster
         far_hops = self.stages + 2 if self.cluster == 1 else clusters * (clusters > 1)
-        hops = NEAR_HOP * self.team * (self.stages + 2) + (FAR_HOP - NEAR_HOP) * far_hops + FAR_HOP * (self.team > 1)
+        hops = (
+            (NEAR_HOP + 60 * (self.team - 1)) * (self.stages + 2)
+            + (FAR_HOP - NEAR_HOP) * far_hops
+            + FAR_HOP * (self.team > 1)
+        )
         head = 1200 + self._cycles("HIDDEN") + self._cycles("OUTPUT")
         return self.shape.L * self._layer_cycles() + hops + self._cycles("SKIP") + head
 
     def turn_cycles(self) -> float:
         """For which a full group occupies a stage."""
-        polls = 4500 * (self.cluster == 1) + 3000 * (self.team > 1)
-        return self.depth * self._layer_cycles() + self._cycles("SKIP", "OLDER", "CONDITION") + 3200 + polls
+        polls = 3000 * (self.cluster < self.blocks)
+        return self.depth * self._layer_cycles() + self._cycles("SKIP", "OLDER", "CONDITION") + 4000 + polls
 
     def plan(self) -> Plan:
         matrices = self.stage | self.head
@@ -144,22 +155,31 @@ class _Ring:
         return count * vectors_bytes(words) + round_up(8 * count, 16)
 
     def _layer_cycles(self) -> float:
-        return 100 + 80 * self.parts + self._cycles("NEWEST", "FOLDED", "RESIDUAL", warps=self.layer_warps)
+        return 180 + 250 * (self.parts - 1) + self._cycles("NEWEST", "FOLDED", "RESIDUAL", warps=self.layer_warps)
 
     def _cycles(self, *names: str, warps: int = 0) -> float:
         matrices = [(self.stage | self.head)[name] for name in names]
         warps = warps or matrices[0].warps
         mmas, shared, far = map(sum, zip(*(matrix.work(warps) for matrix in matrices), strict=True))
         # The compiler keeps only one or two of a warp's loads in flight, so their latency counts, and more warps help.
-        return max(MMA_CYCLES * mmas / min(warps, 4), 4 * shared) + (18 * shared + 100 * far) / warps
+        return max(MMA_CYCLES * mmas / min(warps, 4), 4 * shared) + (12 * shared + 100 * far) / warps
+
+
+def _share(matrices: list[_Matrix], registers: int) -> int:
+    """Gives each the same fraction of its registers, as a product is fastest with both sources. Returns the total."""
+    wanted = CHUNK_REGISTERS * sum(matrix.tiles * matrix.chunks for matrix in matrices)
+    for matrix in matrices:
+        matrix.in_registers = matrix.chunks * min(max(registers, 0), wanted) // wanted
+    return CHUNK_REGISTERS * sum(matrix.tiles * matrix.in_registers for matrix in matrices)
 
 
 def _place(matrices: Iterable[_Matrix], registers: int, used: int, limit: int) -> int:
     """Fills registers and then shared memory, in order. Returns the shared memory used."""
     for matrix in (matrix for matrix in matrices if matrix.copies):
         cost = CHUNK_REGISTERS * matrix.tiles * matrix.copies
-        matrix.in_registers = min(matrix.chunks, max(registers, 0) // cost)
-        registers -= cost * matrix.in_registers
+        more = min(matrix.chunks - matrix.in_registers, max(registers, 0) // cost)
+        matrix.in_registers += more
+        registers -= cost * more
         cost = CHUNK_BYTES * matrix.tiles * matrix.copies * matrix.warps
         matrix.in_shared = min(matrix.chunks - matrix.in_registers, max(limit - used, 0) // cost)
         used += cost * matrix.in_shared
