@@ -1,3 +1,8 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -65,3 +70,12 @@ def test_a_torch_tensor_is_read_with_no_context_pushed():
         pytest.skip("this PyTorch has no CUDA")
     tensor = torch.arange(5, device="cuda")
     assert read_memory(tensor.data_ptr(), np.int64, 5).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_the_example_prints_what_the_docs_show():
+    if not shutil.which("nvcc"):
+        pytest.skip("the example compiles with nvcc")
+    root = Path(__file__).parents[2]
+    printed = subprocess.check_output([sys.executable, "-m", "examples.read_device_memory"], cwd=root, text=True)
+    assert len(printed.splitlines()) == 4
+    assert printed in (root / "docs" / "debugging.md").read_text()
