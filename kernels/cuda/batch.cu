@@ -63,7 +63,7 @@ template <int TILES, int STRIDE, int CHUNKS, int HELD> struct Streamed {
 
   // sums += matrix `now` * x. Matrix `next` takes its place, if there is `more`.
   DEVICE void apply(Result& sums, Batch<CHUNKS * 16>& x, int now, int next = 0, bool more = false) {
-    auto step = [&](int chunk, const uint4 (&weights)[TILES][2]) {
+    auto step = [&](int chunk, const uint4(&weights)[TILES][2]) {
 #pragma unroll
       for (int group = 0; group < GROUPS; group++) {
         uint4 b = ((const uint4*)x[group][input_stream()])[4 * chunk + lane_index() % 4];
@@ -98,7 +98,9 @@ template <int TILES, typename Take> DEVICE void each_output(Take take) {
   for (int n = 0; n < GROUPS * 2 * TILES; n++) take(n / (2 * TILES), n / TILES % 2, n % TILES);
 }
 
-template <int WORDS> DEVICE u32* vector_of(Batch<WORDS>& batch, int stream) { return batch[stream / GROUP][stream % GROUP]; }
+template <int WORDS> DEVICE u32* vector_of(Batch<WORDS>& batch, int stream) {
+  return batch[stream / GROUP][stream % GROUP];
+}
 
 // A block's streams. One whose steps are done keeps its column, and nothing that is computed there is stored.
 struct Block {
@@ -118,12 +120,15 @@ struct Mover {
   u64 position;
 
   DEVICE explicit Mover(const Block& block)
-      : memory(block.memory), steps(stream < 0 ? 0 : block.steps_of(stream)), slot(&block.slot_of(steps ? stream : 0)),
+      : memory(block.memory),
+        steps(stream < 0 ? 0 : block.steps_of(stream)),
+        slot(&block.slot_of(steps ? stream : 0)),
         position(steps ? block.launch.streams[block.first + stream].position : 0) {}
 
   template <int WORDS> DEVICE void fetch(Batch<WORDS>& to, const Half* from) const {
 #pragma unroll
-    for (int i = 0; i < WORDS / 4; i += MOVERS) start_copy((uint4*)vector_of(to, stream) + i + part, (const uint4*)from + i + part);
+    for (int i = 0; i < WORDS / 4; i += MOVERS)
+      start_copy((uint4*)vector_of(to, stream) + i + part, (const uint4*)from + i + part);
   }
 
   DEVICE void fetch_older(int layer, int t) const {
@@ -175,11 +180,13 @@ DEVICE void run_gates(const Block& block, int t) {
     condition.start(a, memory.gate_bias[layer]);
     condition.apply(a, memory.conditioning, layer, layer + 1, more);
 #pragma unroll
-    for (int k = 0; k < K - 1; k++) taps[k].apply(a, memory.older[layer % 2][k], layer * K + k, (layer + 1) * K + k, more);
+    for (int k = 0; k < K - 1; k++)
+      taps[k].apply(a, memory.older[layer % 2][k], layer * K + k, (layer + 1) * K + k, more);
     if (HAS_OWN_BIAS)
       each_output<2 * GATE_TILES>([&](int group, int which, int i) {
         if (int stream = group * GROUP + output_stream(which); t < block.steps_of(stream))
-          a[group][i].add(which, own_bias(block.launch, block.first + stream, t, layer, i / GATE_TILES, condition.tile(i % GATE_TILES)));
+          a[group][i].add(which, own_bias(block.launch, block.first + stream, t, layer, i / GATE_TILES,
+                                          condition.tile(i % GATE_TILES)));
       });
     end_phase();
 
@@ -199,10 +206,13 @@ DEVICE void run_sums(const Block& block, const Mover& mover, int t) {
   Streamed<RESIDUAL_TILES, ROLE_WARPS, H / 32, RESIDUAL_HELD> residual;
   Streamed<SKIP_TILES, ROLE_WARPS, H / 32, SKIP_HELD> skip;
   residual.begin(weights.residual, 0), skip.begin(weights.skip, 0);
-  auto x_word = [&](int group, int which, int i) -> u32& { return memory.x[group][output_stream(which)][output_word(residual.tile(i))]; };
+  auto x_word = [&](int group, int which, int i) -> u32& {
+    return memory.x[group][output_stream(which)][output_word(residual.tile(i))];
+  };
   float2 x[GROUPS][2][RESIDUAL_TILES];
   Sums sums[GROUPS][SKIP_TILES];
-  each_output<RESIDUAL_TILES>([&](int group, int which, int i) { x[group][which][i] = unpack(x_word(group, which, i)); });
+  each_output<RESIDUAL_TILES>(
+      [&](int group, int which, int i) { x[group][which][i] = unpack(x_word(group, which, i)); });
   skip.start(sums, memory.skip_bias);
   end_phase();
   mover.record(block, 0, t), mover.fetch_older(2, t);
@@ -276,7 +286,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
   int steps = warp_max(block.steps_of(lane_index()));
   int own_steps = drawn_part() < LANES_A_STREAM ? block.steps_of(drawn_stream()) : 0;
 
-  for (int i = threadIdx.x; i < L * 2 * H; i += THREADS) memory.gate_bias[i / (2 * H)][i % (2 * H)] = weights.gate_bias[i];
+  for (int i = threadIdx.x; i < L * 2 * H; i += THREADS)
+    memory.gate_bias[i / (2 * H)][i % (2 * H)] = weights.gate_bias[i];
   for (int i = threadIdx.x; i < L * R; i += THREADS) memory.residual_bias[i / R][i % R] = weights.residual_bias[i];
   for (int i = threadIdx.x; i < S; i += THREADS)
     memory.skip_bias[i] = reduce<L>([&](int layer) { return weights.skip_bias[layer * S + i]; }, Add());
@@ -290,10 +301,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
     else run_sums(block, mover, t);
     mover.fetch_for_step(block, t + 1);
 
-    dense<HIDDEN_TILES, HIDDEN_HELD>(weights.hidden, weights.hidden_bias, memory.rectified,
-                                     [&](int group, int stream, int at, float2 pair) { memory.hidden[group][stream][at] = rectify(pair); });
-    dense<OUTPUT_TILES, OUTPUT_HELD>(weights.output, weights.output_bias, memory.hidden,
-                                     [&](int group, int stream, int at, float2 pair) { ((float2*)memory.outputs[group][stream])[at] = pair; });
+    dense<HIDDEN_TILES, HIDDEN_HELD>(
+        weights.hidden, weights.hidden_bias, memory.rectified,
+        [&](int group, int stream, int at, float2 pair) { memory.hidden[group][stream][at] = rectify(pair); });
+    dense<OUTPUT_TILES, OUTPUT_HELD>(
+        weights.output, weights.output_bias, memory.hidden,
+        [&](int group, int stream, int at, float2 pair) { ((float2*)memory.outputs[group][stream])[at] = pair; });
     Step step(launch, first + (own_steps ? drawn_stream() : 0), t);
     __syncthreads();
 

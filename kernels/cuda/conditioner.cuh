@@ -12,8 +12,8 @@ struct Stage {
   int* failed;
   const float* weight;  // [taps][inputs / groups][unfold * outputs]
   const float* bias;
-  const float* input;   // [frame][rate][inputs], the streams' frames end to end
-  void* output;         // the same for the next stage; from the last, Launch::conditioning
+  const float* input;  // [frame][rate][inputs], the streams' frames end to end
+  void* output;        // the same for the next stage; from the last, Launch::conditioning
   int inputs, outputs, taps, left, unfold, groups, replicate, activation, residual;
   float slope;
   int rate;  // input steps a frame
@@ -23,7 +23,9 @@ struct Stage {
 // Reads the input WIDTH values at a time.
 template <int WIDTH>
 DEVICE void convolve(const Stage& stage, const float* input, int length, int first, int column, float (&sums)[TILE]) {
-  struct alignas(4 * WIDTH) Values { float at[WIDTH]; };
+  struct alignas(4 * WIDTH) Values {
+    float at[WIDTH];
+  };
   int columns = stage.unfold * stage.outputs, width = stage.inputs / stage.groups;
   const float* weight = stage.weight + column;
   input += column % stage.outputs / (stage.outputs / stage.groups) * width;

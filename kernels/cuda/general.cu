@@ -12,8 +12,12 @@ static_assert(R % 8 == 0 && H % 8 == 0 && S % 8 == 0 && M % 8 == 0 && O % 8 == 0
 
 // This thread's share of a row's product with x.
 template <int COLUMNS> DEVICE float share(const Weight* matrix, size_t row, const float* x) {
-  struct alignas(16) WeightRun { Weight at[8]; };
-  struct alignas(16) InputRun { float at[8]; };
+  struct alignas(16) WeightRun {
+    Weight at[8];
+  };
+  struct alignas(16) InputRun {
+    float at[8];
+  };
   float sum = 0;
 #pragma unroll 4
   for (int run = threadIdx.x % LANES; run < COLUMNS / 8; run += LANES) {
@@ -47,7 +51,8 @@ DEVICE void run_gate(const Weights& weights, Slot& slot, const History& history,
       size_t row = half * H + channel;
       float sum = share<C>(weights.condition, (size_t)layer * 2 * H + row, slot.conditioning);
       for (int k = 0; k < K; k++)
-        sum += share<R>(weights.taps, ((size_t)layer * K + k) * 2 * H + row, k < K - 1 ? history.tap(k) : slot.input[layer]);
+        sum += share<R>(weights.taps, ((size_t)layer * K + k) * 2 * H + row,
+                        k < K - 1 ? history.tap(k) : slot.input[layer]);
       a[half] = total(sum) + weights.gate_bias[layer * 2 * H + row];
       if (SPEAKERS) a[half] += weights.speaker_bias[((size_t)layer * SPEAKERS + speaker) * 2 * H + row];
       if (!C && channel < GATED) a[half] += slot.conditioning[(layer * 2 + half) * GATED + channel];
@@ -64,7 +69,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
 
   for (int t = 0; t < stream.steps; t++) {
     for (int i = threadIdx.x; i < R / 2; i += THREADS) ((float2*)slot.input[0])[i] = Recent(slot).embed(weights, i);
-    for (int i = threadIdx.x; i < CONDITIONING; i += THREADS) slot.conditioning[i] = launch.conditioning_at(index, t)[i];
+    for (int i = threadIdx.x; i < CONDITIONING; i += THREADS)
+      slot.conditioning[i] = launch.conditioning_at(index, t)[i];
     for (int i = threadIdx.x; i < S; i += THREADS) slot.skip[i] = 0;
     __syncthreads();
 
@@ -89,13 +95,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
       __syncthreads();
     }
 
-    product<M, S>(weights.hidden, slot.rectified, [&](int row, float sum) {
-      slot.hidden[row] = relu(sum + weights.hidden_bias[row]);
-    });
+    product<M, S>(weights.hidden, slot.rectified,
+                  [&](int row, float sum) { slot.hidden[row] = relu(sum + weights.hidden_bias[row]); });
     __syncthreads();
-    product<O, M>(weights.output, slot.hidden, [&](int row, float sum) {
-      slot.outputs[row] = sum + weights.output_bias[row];
-    });
+    product<O, M>(weights.output, slot.hidden,
+                  [&](int row, float sum) { slot.outputs[row] = sum + weights.output_bias[row]; });
     __syncthreads();
     if (warp_index() == 0) {
       Step step(launch, index, t);

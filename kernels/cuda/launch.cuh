@@ -6,10 +6,16 @@
 #include "ptx.cuh"
 #include "config.h"
 
-struct Half { unsigned short bits; };
+struct Half {
+  unsigned short bits;
+};
 
-template <bool NARROW> struct Storage { using Type = float; };
-template <> struct Storage<true> { using Type = Half; };
+template <bool NARROW> struct Storage {
+  using Type = float;
+};
+template <> struct Storage<true> {
+  using Type = Half;
+};
 using Weight = Storage<HALF_WEIGHTS>::Type;
 using Activation = Storage<HALF_ACTIVATIONS>::Type;  // of histories and conditioning; sums are always float
 
@@ -31,7 +37,7 @@ struct alignas(16) Slot {
   u32 recent[3];  // the last E samples, oldest first, each XORed with its START sample
   float emphasis;
   u32 sample, unused[3];
-  // The last step's values. The general kernel works in these; the ring kernel writes those that dumps show.
+  // The last step's values. The general kernel works in these; the others write only what dumps show.
   float conditioning[CONDITIONING];
   float input[L][R];
   float gated[L][H];
@@ -57,7 +63,7 @@ struct alignas(16) Stream {
 };
 
 struct Weights {
-  const Weight* embedding;     // [E][A or 1][R]
+  const Weight* embedding;  // [E][A or 1][R]
   const float* embedding_bias;
   const Weight* taps;          // [L][K] of 2H x R
   const Weight* condition;     // [L] of 2H x C
@@ -69,11 +75,11 @@ struct Weights {
   const float* skip_bias;      // [L][S]
   const Weight* hidden;        // M x S
   const float* hidden_bias;
-  const Weight* output;        // O x M
+  const Weight* output;  // O x M
   const float* output_bias;
-  const Weight* folded;        // [L] of 2H x H: layer l's newest tap times layer l - 1's residual
-  const float* folded_bias;    // [L][2H]: the same tap times that residual's bias
-  const float* table;          // [A]
+  const Weight* folded;      // [L] of 2H x H: layer l's newest tap times layer l - 1's residual
+  const float* folded_bias;  // [L][2H]: the same tap times that residual's bias
+  const float* table;        // [A]
 };
 
 struct Launch {
@@ -92,7 +98,7 @@ struct Launch {
   int count;     // of streams
   int span;      // the most steps that any has
   u32 epoch;     // steps of all earlier launches, plus one: tells a fresh message from a stale one
-  int per_ring;  // streams
+  int per_ring;  // streams of each ring but the last
 
   DEVICE size_t step_index(int stream, int t) const { return (size_t)stream * span + t; }
 
@@ -107,7 +113,8 @@ struct History {
   int dilation, now;
 
   DEVICE History(Slot& slot, u64 position, int layer)
-      : rows(slot.history + HISTORY_STARTS[layer]), dilation(DILATIONS[layer]),
+      : rows(slot.history + HISTORY_STARTS[layer]),
+        dilation(DILATIONS[layer]),
         now(K > 1 ? position % (u32)((K - 1) * dilation) : 0) {}
 
   // What tap k < K - 1 sees. The step's own input then replaces tap 0's.

@@ -52,7 +52,8 @@ template <int WORDS> struct alignas(16) Mailbox {
         if (first + STRIDE * i < words) pairs[i] = load_relaxed(from + first + STRIDE * i);
 #pragma unroll
       for (int i = 0; i < BATCH; i++)
-        if (int at = first + STRIDE * i; at < words) complete &= fresh(pairs[i]), *place(at) = {(u32)pairs[i].x, (u32)pairs[i].y};
+        if (int at = first + STRIDE * i; at < words)
+          complete &= fresh(pairs[i]), *place(at) = {(u32)pairs[i].x, (u32)pairs[i].y};
       if (complete) first += STRIDE * BATCH;
     }
     barrier_sync(TAKERS == THREADS ? 0 : COLLECTED, TAKERS);

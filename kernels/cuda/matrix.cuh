@@ -63,8 +63,8 @@ template <int CHUNKS, bool URGENT> struct Input {
   DEVICE uint4 operator[](int chunk) const { return HELD ? held[chunk] : exists ? from[4 * chunk] : uint4{}; }
 };
 
-// One warp's TILES tiles of a matrix, over one of PARTS ranges of its columns. The first chunks stay in registers, the next in shared memory, and the rest are
-// read from L2 each time.
+// One warp's TILES tiles of a matrix, over one of PARTS ranges of its columns. The first chunks stay in registers, the
+// next in shared memory, and the rest are read from L2 each time.
 template <int TILES, int ALL_CHUNKS, int IN_REGISTERS, int IN_SHARED, int PARTS = 1> struct Matrix {
   static constexpr int CHUNKS = ALL_CHUNKS / PARTS;
   static constexpr int SHARED_SIZE = TILES * IN_SHARED * 2 * 32;  // uint4s
@@ -88,7 +88,8 @@ template <int TILES, int ALL_CHUNKS, int IN_REGISTERS, int IN_SHARED, int PARTS 
     room += SHARED_SIZE;
   }
 
-  // sums += this * x. With TWO_CHAINS, each tile has two chains of dependent mmas, for when few others could fill the gaps.
+  // sums += this * x. With TWO_CHAINS, each tile has two chains of dependent mmas, for when few others could fill the
+  // gaps.
   template <bool TWO_CHAINS = false, bool URGENT = false>
   DEVICE void apply(Sums (&sums)[TILES], const Input<CHUNKS, URGENT>& x) const {
     Sums second[TILES] = {};

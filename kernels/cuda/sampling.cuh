@@ -26,7 +26,8 @@ struct Add {
   template <typename T> DEVICE T operator()(T a, T b) const { return a + b; }
 };
 
-// Joins term(FIRST) and those after it, called in order. Few enough are joined as a tree, which is quicker than a chain.
+// Joins term(FIRST) and those after it, called in order. Few enough are joined as a tree, which is quicker than a
+// chain.
 template <int COUNT, int FIRST = 0, typename Term, typename Join> DEVICE auto reduce(Term term, Join join) {
   if constexpr (COUNT > 1 && COUNT <= 32) {
     auto earlier = reduce<COUNT / 2, FIRST>(term, join);
@@ -55,7 +56,8 @@ template <int N> DEVICE int choose(const float* logits, int lane, float sharpnes
     return floor > 0 && relative < floor ? 0 : relative;
   };
   float own = reduce<EACH>(weight, Add()), through = own;
-  // A scan in three rounds, not five and a broadcast: shuffles that do not wait for each other cost little more than one.
+  // A scan in three rounds, not five and a broadcast: shuffles that do not wait for each other cost little more than
+  // one.
 #pragma unroll
   for (int distance = 1; distance <= 4; distance *= 4) {
     auto earlier = [&](int i) {
@@ -120,7 +122,8 @@ struct Dice {
 DEVICE u32 draw(const float* outputs, int lane, Dice dice) {
   if (SAMPLER == SOFTMAX) return choose<OUTPUTS>(outputs, lane, dice.sharpness, PROBABILITY_FLOOR, dice.uniform);
   constexpr int N = (OUTPUTS + 1) / 3;
-  const float* mean = outputs + OUTPUTS - 2 * N + (N > 1 ? choose<N>(outputs, lane, dice.sharpness, 0, dice.uniform) : 0);
+  const float* mean =
+      outputs + OUTPUTS - 2 * N + (N > 1 ? choose<N>(outputs, lane, dice.sharpness, 0, dice.uniform) : 0);
   float scale = expf(fminf(fmaxf(mean[N], LOG_SCALE_FLOOR), 80));
   return __float_as_uint(fminf(fmaxf(fmaf(scale, dice.noise, *mean), LOWEST), HIGHEST));
 }

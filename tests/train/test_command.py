@@ -66,7 +66,7 @@ def test_a_spent_budget_trains_no_more_but_writes_the_new_settings(recordings, t
     before = weights(tmp_path / "voice")
     assert not train(recordings, tmp_path / "voice", *SMALL, "--seconds", 0.001, "--temperature", 0.5)
     sampler = load_model(tmp_path / "voice").network.sampler
-    assert (sampler.temperature, sampler.probability_floor) == (0.5, 0.02)
+    assert (sampler.temperature, sampler.probability_floor) == (0.5, 0)
     assert (weights(tmp_path / "voice") == before).all()
 
 

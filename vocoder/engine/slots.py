@@ -150,8 +150,9 @@ class Slots:
 
     def _not_finite(self, work: Work) -> VocoderError:
         sample = max(work.utterance.position - self._priming, 0)
-        message = f"the network's activations overflowed {self.backend.precision} before sample {sample}"
-        if self.backend.precision == "float16":
+        narrow = self.backend.precision == "float16" and self.backend.device != "cpu"  # which narrows only weights
+        message = f"the network's activations overflowed {'float16' if narrow else 'float32'} before sample {sample}"
+        if narrow:
             return VocoderError(f'{message}; load the model with precision="float32" (--precision float32)')
         return VocoderError(f"{message}, and no precision is wider; check the model's weights and the mel's scale")
 

@@ -44,8 +44,8 @@ def parser() -> argparse.ArgumentParser:
     add("--checkpoint-seconds", type=float, default=30, help="between saves (default: 30)")
     add("--no-compile", action="store_false", dest="compiled", help="on a GPU, start at once but train more slowly")
     add = command.add_argument_group("what the file says; with --init, what that one says").add_argument
-    add("--temperature", type=float, help="(default: 0.95)")
-    add("--probability-floor", type=float, help="as a fraction of the likeliest class's (default: 0.02)")
+    add("--temperature", type=float, help="(default: 0.9)")
+    add("--probability-floor", type=float, help="as a fraction of the likeliest class's (default: 0)")
     add("--description")
     add = command.add_argument_group("the size of a new model").add_argument
     for name, meaning in SIZES.items():

@@ -57,7 +57,7 @@ def untrained_model(*, layers: int = 20, residual: int = 64, skip: int = 256, wi
         hidden_bias=zeros(S),
         output=draw(A, S, deviation=0.1 * S**-0.5),
         output_bias=zeros(A),
-        sampler=Sampler(temperature=0.95, probability_floor=0.02),
+        sampler=Sampler(temperature=0.9),
         start=(A // 2,),
     )
     return Model(

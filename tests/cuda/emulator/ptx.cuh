@@ -26,18 +26,50 @@ using std::min;
 #define __launch_bounds__(...)
 #define __cluster_dims__(...)
 
-struct alignas(8) float2 { float x, y; };
-struct alignas(8) uint2 { u32 x, y; };
-struct alignas(16) uint4 { u32 x, y, z, w; };
-struct alignas(16) ulonglong2 { u64 x, y; };
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(8) uint2 {
+  u32 x, y;
+};
+struct alignas(16) uint4 {
+  u32 x, y, z, w;
+};
+struct alignas(16) ulonglong2 {
+  u64 x, y;
+};
 
 namespace emulator {
 
-struct Barrier { int waiting = 0, generation = 0; };
-struct Warp { Barrier barrier; u32 values[2][32][6]; };  // a lane can be one exchange ahead of another, never two
-struct Copy { uint4* to; const uint4* from; int group; };
-struct Block { Barrier barrier, named[16]; bool votes[2]; std::vector<uint4> shared; Barrier* cluster; uint2 index; };
-struct Thread { jmp_buf resume; ucontext_t start; Block* block; Warp* warp; uint2 index; bool begun, ended; std::vector<Copy> copies; int groups; };
+struct Barrier {
+  int waiting = 0, generation = 0;
+};
+struct Warp {
+  Barrier barrier;
+  u32 values[2][32][6];
+};  // a lane can be one exchange ahead of another, never two
+struct Copy {
+  uint4* to;
+  const uint4* from;
+  int group;
+};
+struct Block {
+  Barrier barrier, named[16];
+  bool votes[2];
+  std::vector<uint4> shared;
+  Barrier* cluster;
+  uint2 index;
+};
+struct Thread {
+  jmp_buf resume;
+  ucontext_t start;
+  Block* block;
+  Warp* warp;
+  uint2 index;
+  bool begun, ended;
+  std::vector<Copy> copies;
+  int groups;
+};
 
 inline Thread* current;
 inline jmp_buf scheduler;
@@ -76,7 +108,9 @@ inline void run_together(std::vector<uint2> indices, int shared_bytes) {
   static std::vector<std::unique_ptr<char[]>> stacks;
   while (stacks.size() < threads.size()) stacks.emplace_back(new char[STACK]);
   for (size_t i = 0; i < blocks.size(); i++)  // shared memory starts as NaNs
-    blocks[i] = {{}, {}, {}, std::vector<uint4>(shared_bytes / 16, {~0u, ~0u, ~0u, ~0u}), &clusters[i / cluster_size], indices[i]};
+    blocks[i] = {
+        {},        {}, {}, std::vector<uint4>(shared_bytes / 16, {~0u, ~0u, ~0u, ~0u}), &clusters[i / cluster_size],
+        indices[i]};
   ucontext_t prototype;
   getcontext(&prototype);
   for (size_t i = 0; i < threads.size(); i++) {
@@ -107,7 +141,10 @@ inline void run_together(std::vector<uint2> indices, int shared_bytes) {
 
 inline void fail(const char* message) { std::fputs(message, stderr), std::abort(); }
 
-struct Mbarrier { int bytes; short expected, phase; };
+struct Mbarrier {
+  int bytes;
+  short expected, phase;
+};
 
 inline void count_bytes(u64* word, int bytes, int expected) {
   auto& barrier = *(Mbarrier*)word;
@@ -131,7 +168,8 @@ inline char* in_cluster(u32 address) {
 
 extern "C" void emulate(void (*kernel)(const void*), const void* argument, u32 columns, u32 rows, int threads,
                         int shared_bytes, int cluster, u32 together) {
-  emulator::kernel = kernel, emulator::argument = argument, emulator::block_size = threads, emulator::cluster_size = cluster;
+  emulator::kernel = kernel, emulator::argument = argument, emulator::block_size = threads,
+  emulator::cluster_size = cluster;
   for (u32 row = 0; row < rows; row++)
     for (u32 first = 0; first < columns; first += together) {
       std::vector<uint2> indices;
@@ -140,7 +178,11 @@ extern "C" void emulate(void (*kernel)(const void*), const void* argument, u32 c
     }
 }
 
-template <typename To, typename From> To bits_as(From from) { To to; std::memcpy(&to, &from, sizeof to); return to; }
+template <typename To, typename From> To bits_as(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
 inline u32 __float_as_uint(float x) { return bits_as<u32>(x); }
 inline int __float_as_int(float x) { return bits_as<int>(x); }
 inline float __uint_as_float(u32 x) { return bits_as<float>(x); }
@@ -159,8 +201,12 @@ inline bool __syncthreads_or(bool vote) {
 }
 inline void __syncthreads() { __syncthreads_or(false); }
 
-template <typename T> T __shfl_sync(u32, T value, int lane) { return bits_as<T>(emulator::exchange({bits_as<u32>(value)})[lane][0]); }
-template <typename T> T __shfl_xor_sync(u32 mask, T value, int distance) { return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance); }
+template <typename T> T __shfl_sync(u32, T value, int lane) {
+  return bits_as<T>(emulator::exchange({bits_as<u32>(value)})[lane][0]);
+}
+template <typename T> T __shfl_xor_sync(u32 mask, T value, int distance) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance);
+}
 template <typename T> T __shfl_up_sync(u32 mask, T value, int distance) {
   int lane = threadIdx.x % 32;
   return __shfl_sync(mask, value, lane < distance ? lane : lane - distance);
@@ -215,7 +261,8 @@ inline void start_copy(uint4* to, const uint4* from) {
 inline void close_copies() { emulator::current->groups++; }
 template <int N> void await_copies() {
   auto& copies = emulator::current->copies;
-  for (; !copies.empty() && copies[0].group < emulator::current->groups - N; copies.erase(copies.begin())) *copies[0].to = *copies[0].from;
+  for (; !copies.empty() && copies[0].group < emulator::current->groups - N; copies.erase(copies.begin()))
+    *copies[0].to = *copies[0].from;
 }
 
 inline void store_relaxed(u64* to, u64 value) { *to = value; }
@@ -227,10 +274,14 @@ inline u64 nanoseconds() { return std::chrono::steady_clock::now().time_since_ep
 inline u32 remote_address(const void* pointer, int rank) {
   return rank << emulator::RANK_SHIFT | u32((const char*)pointer - (char*)dynamic_shared_memory());
 }
-inline void cluster_sync() { emulator::wait(*emulator::current->block->cluster, emulator::cluster_size * emulator::block_size); }
+inline void cluster_sync() {
+  emulator::wait(*emulator::current->block->cluster, emulator::cluster_size * emulator::block_size);
+}
 inline void init_barrier(u64* barrier) { *barrier = 0; }
 inline void expect_bytes(u64* barrier, int bytes) { emulator::count_bytes(barrier, bytes, 1); }
-inline bool phase_ended(u64* barrier, int parity) { return emulator::yield(), ((emulator::Mbarrier*)barrier)->phase != parity; }
+inline bool phase_ended(u64* barrier, int parity) {
+  return emulator::yield(), ((emulator::Mbarrier*)barrier)->phase != parity;
+}
 template <typename Words> void store_remote(u32 to, u32 barrier, Words words) {
   *(Words*)emulator::in_cluster(to) = words;
   emulator::count_bytes((u64*)emulator::in_cluster(barrier), -int(sizeof words), 0);

@@ -1,0 +1,123 @@
+// What the blocks of a ring share: its sizes, the layout of their memory, and their turns. ring.cu explains the whole.
+#pragma once
+#include "layer.cuh"
+#include "links.cuh"
+
+constexpr int WARPS = THREADS / 32, STAGES = L / DEPTH, HEAD = STAGES * TEAM;
+constexpr int LAYER_TILES = H / 16 / TEAM;        // of h, in one block; RESIDUAL_TILES of x go with each
+constexpr int LAYER_WARPS = LAYER_TILES * PARTS;  // the PARTS warps of a tile divide its matrices' columns
+constexpr int LAYER_THREADS = 32 * LAYER_WARPS, RESIDUAL_TILES = R / H;
+constexpr int SKIP_WARPS = S / 16 / TEAM / SKIP_TILES;
+constexpr int HIDDEN_WARPS = M / 16 / HIDDEN_TILES, OUTPUT_WARPS = O / 16 / OUTPUT_TILES;
+constexpr int MESSAGE = (R + H) / 2, RELAY = S / TEAM, RECTIFIED = S / 2, HIDDEN = M / 2;  // words a stream
+
+static_assert(WARPS == GROUP, "a warp does the bookkeeping for one stream of a group");
+static_assert(DEPTH * LAYER_WARPS <= WARPS && (DEPTH == 1 || TEAM == 1), "a stage's layers must fit its warps");
+static_assert(H % 32 == 0 && R % H == 0 && S % 32 == 0 && M % 32 == 0 && C % 32 == 0, "widths must be whole chunks");
+static_assert(PARTS == 1 || (PARTS == 2 && DEPTH == 1 && H % 64 == 0 && C % 64 == 0), "parts must be whole chunks");
+static_assert(CLUSTER == 1 || CLUSTER % TEAM == 0, "a team must not straddle clusters");
+
+using NewestTap = Matrix<2, R / 32, NEWEST_IN_REGISTERS, NEWEST_IN_SHARED, PARTS>;
+using Folded = Matrix<2, H / 32, FOLDED_IN_REGISTERS, FOLDED_IN_SHARED, PARTS>;
+using Residual = Matrix<RESIDUAL_TILES, H / 32, RESIDUAL_IN_REGISTERS, RESIDUAL_IN_SHARED, PARTS>;
+using Skip = Matrix<SKIP_TILES, H / 32, SKIP_IN_REGISTERS, SKIP_IN_SHARED>;
+using OlderTap = Matrix<2, R / 32, OLDER_IN_REGISTERS, OLDER_IN_SHARED, PARTS>;
+using Condition = Matrix<2, C / 32, CONDITION_IN_REGISTERS, CONDITION_IN_SHARED, PARTS>;
+using Hidden = Matrix<HIDDEN_TILES, S / 32, HIDDEN_IN_REGISTERS, HIDDEN_IN_SHARED>;
+using Output = Matrix<OUTPUT_TILES, M / 32, OUTPUT_IN_REGISTERS, OUTPUT_IN_SHARED>;
+
+constexpr int LAYER_ROOM = NewestTap::SHARED_SIZE + Folded::SHARED_SIZE + Residual::SHARED_SIZE +
+                           (K - 1) * OlderTap::SHARED_SIZE + Condition::SHARED_SIZE;
+constexpr int SKIP_ROOM = DEPTH * Skip::SHARED_SIZE;
+constexpr int HIDDEN_ROOM = HIDDEN_WARPS * Hidden::SHARED_SIZE, OUTPUT_ROOM = OUTPUT_WARPS * Output::SHARED_SIZE;
+constexpr int HEAD_ROOM = HIDDEN_ROOM > OUTPUT_ROOM ? HIDDEN_ROOM : OUTPUT_ROOM;
+
+struct StageMemory {
+  Inbox<MESSAGE> messages;
+  Inbox<RELAY> relay;
+  Vectors<MESSAGE> made[DEPTH];
+  Sums second_part[2 + RESIDUAL_TILES][PARTS > 1 ? 32 * LAYER_TILES : 1];
+  uint4 weights[DEPTH * LAYER_WARPS * LAYER_ROOM + SKIP_WARPS * SKIP_ROOM + 1];
+};
+
+struct HeadMemory {
+  Inbox<RECTIFIED> rectified;
+  Inbox<HIDDEN> hidden;
+  Vectors<O> outputs;
+  uint4 weights[HEAD_ROOM + 1];
+};
+static_assert(sizeof(StageMemory) <= SHARED_BYTES && sizeof(HeadMemory) <= SHARED_BYTES, "the plan is short of room");
+
+struct Mailboxes {
+  Mailbox<MESSAGE> messages[STAGES + 1];  // to each stage; a team also gathers its own result from the next one's
+  Mailbox<RELAY> relay[HEAD];             // to each block
+  Mailbox<RECTIFIED> rectified;
+  Mailbox<HIDDEN> hidden;
+};
+static_assert(sizeof(Mailboxes) == MAILBOX_BYTES, "the host lays the mailboxes out differently");
+
+// A block's view of its ring.
+struct Ring {
+  const Launch& launch;
+  StageMemory& stage;  // a block's shared memory is one or the other
+  HeadMemory& head;
+  Mailboxes& mailboxes;
+  int block, first, count, steps = 0;
+
+  DEVICE explicit Ring(const Launch& launch)
+      : launch(launch),
+        stage(*(StageMemory*)dynamic_shared_memory()),
+        head(*(HeadMemory*)dynamic_shared_memory()),
+        mailboxes(((Mailboxes*)launch.mailboxes)[blockIdx.x / BLOCKS]),
+        block(blockIdx.x % BLOCKS),
+        first(blockIdx.x / BLOCKS * launch.per_ring),
+        count(min(launch.per_ring, launch.count - first)) {
+    for (int i = lane_index(); i < count; i += 32) steps = max(steps, launch.streams[first + i].steps);
+    steps = warp_max(steps);
+  }
+
+  DEVICE Turn turn(int t, int group) const {
+    int width = min(count - group * GROUP, GROUP);
+    return {t,
+            group,
+            first + group * GROUP,
+            width,
+            launch.epoch + t,
+            settled(input_stream() < width),
+            settled(width - output_stream(0))};
+  }
+
+  // A stream whose steps are done keeps its column, and nothing that is computed there is stored.
+  DEVICE int steps_left(const Turn& turn, int stream) const {
+    return stream < turn.width ? __ldg(&launch.streams[turn.first + stream].steps) - turn.t : 0;
+  }
+
+  DEVICE Slot& slot(const Turn& turn, int stream) const {
+    return launch.slots[__ldg(&launch.streams[turn.first + stream].slot)];
+  }
+
+  DEVICE History history(int stream, int t, int layer) const {
+    return {launch.slots[__ldg(&launch.streams[stream].slot)], __ldg(&launch.streams[stream].position) + t, layer};
+  }
+
+  DEVICE Link<MESSAGE> messages_to(int to) const {
+    return {stage.messages, mailboxes.messages[to], to ? (to - 1) * TEAM : HEAD + 1, to * TEAM};
+  }
+  DEVICE Link<RELAY> relay_to(int to) const { return {stage.relay, mailboxes.relay[to], to - TEAM, to}; }
+  DEVICE Link<RECTIFIED> to_head() const { return {head.rectified, mailboxes.rectified, HEAD - 1, HEAD}; }
+  DEVICE Link<HIDDEN> within_head() const { return {head.hidden, mailboxes.hidden, HEAD, HEAD + 1}; }
+
+  // take(turn) returns false if one of its waits expired.
+  template <typename Take> DEVICE void each_turn(Take take) const {
+    for (int t = 0; t < steps; t++)
+      for (int group = 0; group * GROUP < count; group++)
+        if (__syncthreads_or(!take(turn(t, group)))) return;
+  }
+};
+
+// Calls take(which, tile) for each pair of outputs that this lane holds for a stream that exists.
+template <int TILES, typename Take> DEVICE void each_output(const Turn& turn, Take take) {
+#pragma unroll
+  for (int i = 0; i < 2 * TILES; i++)
+    if (i / TILES < turn.writes) take(i / TILES, i % TILES);
+}
