@@ -57,7 +57,7 @@ class Vocoder:
     ) -> "Vocoder":
         """A model file, a folder of nv-wavenet's binaries, or what `convert` returns; by default, the shipped voice.
 
-        `device` is auto, cuda, cuda:N, cpu or reference. `precision` is auto, float16, float32 or int8.
+        `device` is auto, cuda, cuda:N, cpu or reference. `precision` is auto, float16 or float32.
         `max_streams` utterances run at once, and more take turns. The last three describe a folder of binaries.
         """
         folder: dict[str, Any] = {"max_dilation": max_dilation, "embed_tanh": embed_tanh, "sample_rate": sample_rate}

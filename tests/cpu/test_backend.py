@@ -11,6 +11,7 @@ from vocoder.cpu.backend import CpuBackend
 from vocoder.engine import sampling
 from vocoder.engine.backend import Utterance
 from vocoder.engine.checks import check_engine, relative_error, steps_to_check
+from vocoder.engine.choice import open_engine
 from vocoder.engine.engine import Engine, predict, run_alone
 from vocoder.engine.reference import ReferenceBackend
 from vocoder.engine.slots import Slots
@@ -187,8 +188,8 @@ def test_weights_too_large_for_float16_name_the_cure():
 
 
 def test_int8_is_refused():
-    with pytest.raises(VocoderError, match=r"no int8.*precision"):
-        CpuBackend(small_model(), "int8")
+    with pytest.raises(VocoderError, match="precision must be one of auto, float16, float32, not 'int8'"):
+        open_engine(small_model(), device="cpu", precision="int8")
 
 
 @both_paths

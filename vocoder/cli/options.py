@@ -22,7 +22,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_model_source(parser)
     group = parser.add_argument_group("the engine")
     group.add_argument("--device", default="auto", help="auto (default), cuda, cuda:N, cpu or reference")
-    group.add_argument("--precision", default="auto", help="auto (default), float16, float32 or int8")
+    group.add_argument("--precision", default="auto", help="auto (default), float16 or float32")
     group.add_argument("--max-streams", type=int, metavar="N", help="utterances generated at once")
 
 

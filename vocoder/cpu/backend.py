@@ -11,7 +11,7 @@ from vocoder.cpu.cores import usable_cores
 from vocoder.cpu.program import Program, lay_out_state
 from vocoder.cpu.weights import Weights, aligned_zeros
 from vocoder.engine.backend import Backend, Buffer, Work
-from vocoder.errors import VocoderError, require
+from vocoder.errors import VocoderError
 from vocoder.model import Model
 
 # A call cannot be interrupted, so a thread does about this many multiply-adds in one: a quarter of a second's worth.
@@ -35,7 +35,6 @@ class CpuBackend(Backend):
         portable: bool = False,
         threads: int | None = None,
     ) -> None:
-        require(precision != "int8", 'the CPU kernel has no int8; use precision="float16" (--precision float16)')
         threads = min(threads or usable_cores(), _kernel.MAX_THREADS)
         affordable = max(_DEFAULT_STATE_BYTES // (4 * lay_out_state(model)[1]), 1)
         self._portable = portable or not _kernel.AVX2

@@ -28,7 +28,6 @@ class PersistentWaveNet(Engine):
     ) -> None:
         check_options(device, precision, max_streams)
         require(device not in ("cpu", "reference"), f"PersistentWaveNet needs a GPU; Vocoder.load takes {device!r}")
-        require(precision != "int8", "the GPU runs float16 and float32; int8 is for the CPU")
         model = load_model(model_or_path, max_dilation=max_dilation, embed_tanh=embed_tanh, sample_rate=sample_rate)
         gpu = Gpu(int(device.partition(":")[2] or 0))
         super().__init__(CudaBackend(model, gpu, "float16" if precision == "auto" else precision, max_streams))

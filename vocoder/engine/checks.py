@@ -16,7 +16,7 @@ from vocoder.errors import VocoderError
 from vocoder.model import Model, Sampler
 
 # The error's norm over the reference's.
-TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 5e-3, "int8": 5e-2}
+TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 5e-3}
 
 
 def relative_error(found: np.ndarray, wanted: np.ndarray) -> float:

@@ -5,7 +5,7 @@ import re
 from vocoder.errors import require
 from vocoder.model.limits import check_choice, check_integer
 
-PRECISIONS = ("auto", "float16", "float32", "int8")
+PRECISIONS = ("auto", "float16", "float32")
 MAX_STREAMS = 1 << 15
 
 
