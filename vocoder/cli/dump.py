@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vocoder.cli.messages import say
-from vocoder.cli.options import add_model_options, add_recipe_options, read_model
+from vocoder.cli.options import add_model_options, add_recipe_options, add_sampling_options, read_model
 from vocoder.cli.paths import make_room
 from vocoder.errors import VocoderError, require
 
@@ -28,10 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     mel = parser.add_argument_group("the mel")
     add_recipe_options(mel)
     mel.add_argument("--layout", choices=("bins-first", "frames-first"), help="where its shape cannot tell")
-    sampling = parser.add_argument_group("sampling")
-    sampling.add_argument("--seed", type=int, default=0, help="(default: 0)")
-    sampling.add_argument("--temperature", type=float, help="0 is greedy (default: the model's)")
-    sampling.add_argument("--speaker", help="a name or a number, for a model that has speakers")
+    add_sampling_options(parser)
     add_model_options(parser)
 
 

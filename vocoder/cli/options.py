@@ -33,6 +33,13 @@ def add_recipe_options(parser: argparse._ActionsContainer) -> None:
     )
 
 
+def add_sampling_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("sampling")
+    group.add_argument("--seed", type=int, default=0, help="the same for every mel (default: 0)")
+    group.add_argument("--temperature", type=float, help="0 is greedy (default: the model's)")
+    group.add_argument("--speaker", help="a name or a number, for a model that has speakers")
+
+
 def read_model(args: argparse.Namespace) -> "Model":
     from vocoder.model.load import load_model
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from vocoder.cli.messages import Progress, Tally, say
-from vocoder.cli.options import add_model_options, add_recipe_options, load_voice, read_model
+from vocoder.cli.options import add_model_options, add_recipe_options, add_sampling_options, load_voice, read_model
 from vocoder.cli.paths import Input, Outputs, find_inputs, make_room
 from vocoder.errors import VocoderError, VocoderWarning, require
 
@@ -35,10 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recipe_options(mels)
     mels.add_argument("--layout", choices=("bins-first", "frames-first"), help="where a mel's shape cannot tell")
     mels.add_argument("--batch", type=int, metavar="N", help="utterances in a raw cond_input.bin (default: 1)")
-    sampling = parser.add_argument_group("sampling")
-    sampling.add_argument("--seed", type=int, default=0, help="the same for every mel (default: 0)")
-    sampling.add_argument("--temperature", type=float, help="0 is greedy (default: the model's)")
-    sampling.add_argument("--speaker", help="a name or a number, for a model that has speakers")
+    add_sampling_options(parser)
     add_model_options(parser)
 
 
