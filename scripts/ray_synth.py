@@ -18,7 +18,7 @@ from unittest import mock
 
 from vocoder import VocoderError
 from vocoder.cli.messages import Tally, report, say
-from vocoder.cli.options import add_model_options, add_recipe_options, load_voice, read_model
+from vocoder.cli.options import add_model_options, add_recipe_options, add_sampling_options, load_voice, read_model
 from vocoder.cli.paths import Outputs, find_inputs, make_room
 from vocoder.engine.engine import new_utterance, slots_of
 from vocoder.mel.files import SUFFIXES, load_mel
@@ -115,9 +115,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--skip-existing", action="store_true", help="leave results that are there already")
     parser.add_argument("--address", help="the cluster's, or auto (default: start a Ray on this machine)")
     parser.add_argument("--workers-per-device", type=int, default=1, choices=range(1, 65), metavar="N")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--temperature", type=float)
-    parser.add_argument("--speaker")
+    add_sampling_options(parser)
     parser.add_argument("--layout", choices=("bins-first", "frames-first"))
     add_recipe_options(parser)
     add_model_options(parser)
