@@ -163,8 +163,6 @@ struct Mover {
   }
 };
 
-DEVICE void end_phase() { barrier_sync(0, THREADS); }  // the two roles reach it from different code
-
 DEVICE void run_gates(const Block& block, int t) {
   const Weights& weights = block.launch.weights;
   Memory& memory = block.memory;
@@ -188,7 +186,7 @@ DEVICE void run_gates(const Block& block, int t) {
           a[group][i].add(which, own_bias(block.launch, block.first + stream, t, layer, i / GATE_TILES,
                                           condition.tile(i % GATE_TILES)));
       });
-    end_phase();
+    block_sync();
 
     taps[K - 1].apply(a, memory.x, layer * K + K - 1, (layer + 2) * K - 1, more);
     each_output<GATE_TILES>([&](int group, int which, int i) {
@@ -196,7 +194,7 @@ DEVICE void run_gates(const Block& block, int t) {
       memory.h[layer % 2][group][output_stream(which)][output_word(condition.tile(i))] =
           pack(gate(first.x, second.x), gate(first.y, second.y));
     });
-    end_phase();
+    block_sync();
   }
 }
 
@@ -214,9 +212,9 @@ DEVICE void run_sums(const Block& block, const Mover& mover, int t) {
   each_output<RESIDUAL_TILES>(
       [&](int group, int which, int i) { x[group][which][i] = unpack(x_word(group, which, i)); });
   skip.start(sums, memory.skip_bias);
-  end_phase();
+  block_sync();
   mover.record(block, 0, t), mover.fetch_older(2, t);
-  end_phase();
+  block_sync();
 
   for (int layer = 0; layer < L; layer++) {
     bool more = layer + 1 < L;
@@ -229,13 +227,13 @@ DEVICE void run_sums(const Block& block, const Mover& mover, int t) {
         own = {(own.x + change.x) * RESIDUAL_SCALE, (own.y + change.y) * RESIDUAL_SCALE};
         x_word(group, which, i) = pack(own.x, own.y);
       });
-      end_phase();
+      block_sync();
       mover.record(block, layer + 1, t), mover.fetch_older(layer + 3, t);
     }
     skip.apply(sums, memory.h[layer % 2], layer, layer + 1, more);
     mover.capture(mover.slot->gated[layer], memory.h[layer % 2], t);
     await_copies<1>();
-    if (more) end_phase();
+    if (more) block_sync();
   }
 
   each_output<SKIP_TILES>([&](int group, int which, int i) {

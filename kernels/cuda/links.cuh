@@ -22,14 +22,12 @@ struct Patience {
   }
 };
 
-constexpr int COLLECTED = 15;  // a barrier's name
-
 template <int WORDS> struct alignas(16) Mailbox {
   u64 entries[GROUPS][GROUP * WORDS];
 
-  // The block's first TAKERS threads wait for the turn's words and copy them. False if this thread gave up.
-  template <int TAKERS> DEVICE bool collect(const Launch& launch, const Turn& turn, Vectors<WORDS>& into) const {
-    constexpr int STRIDE = 2 * TAKERS, BATCH = TEAM > 1 ? 2 : 4;
+  // The whole block waits for the turn's words and copies them. False if this thread gave up.
+  DEVICE bool collect(const Launch& launch, const Turn& turn, Vectors<WORDS>& into) const {
+    constexpr int STRIDE = 2 * THREADS, POLLS = TEAM > 1 ? 1 : 8, BATCH = TEAM > 1 ? 2 : 4;  // teams lack registers
     const u64* from = entries[turn.group];
     int first = settled(2 * threadIdx.x), words = turn.width * WORDS;
     auto fresh = [&](ulonglong2 pair) { return pair.x >> 32 == turn.tag && pair.y >> 32 == turn.tag; };
@@ -40,8 +38,14 @@ template <int WORDS> struct alignas(16) Mailbox {
     // Until the message comes, a thread polls one pair, or idle blocks would flood L2. A lone stream has no more.
     uint2* first_place = settled(place(min(first, words - 2)));
     if (first < words) {
-      ulonglong2 pair = load_relaxed(from + first);
-      while (!fresh(pair) && (arrived = !patience.exhausted(launch))) pair = load_relaxed(from + first);
+      ulonglong2 pair;
+      auto poll = [&] {  // several times, since counting the polls slows them
+#pragma unroll
+        for (int i = 0; i < POLLS; i++)
+          if (fresh(pair = load_relaxed(from + first))) return true;
+        return false;
+      };
+      while (!poll() && (arrived = !patience.exhausted(launch))) continue;
       *first_place = {(u32)pair.x, (u32)pair.y};
     }
     for (first += STRIDE; first < words && arrived; arrived = !patience.exhausted(launch)) {
@@ -56,7 +60,7 @@ template <int WORDS> struct alignas(16) Mailbox {
           complete &= fresh(pairs[i]), *place(at) = {(u32)pairs[i].x, (u32)pairs[i].y};
       if (complete) first += STRIDE * BATCH;
     }
-    barrier_sync(TAKERS == THREADS ? 0 : COLLECTED, TAKERS);
+    block_sync();
     return arrived;
   }
 };
@@ -125,8 +129,8 @@ template <int WORDS> struct Link {
 
   DEVICE Vectors<WORDS>& vectors(const Turn& turn) const { return inbox.vectors[CLUSTER > 1 ? turn.group : 0]; }
 
-  // The block's first TAKERS threads wait until vectors(turn) is full. False if this thread gave up.
-  template <int TAKERS = THREADS> DEVICE bool receive(const Launch& launch, const Turn& turn) const {
+  // Waits until vectors(turn) is full. False if this thread gave up. Through L2, the whole block must call it.
+  DEVICE bool receive(const Launch& launch, const Turn& turn) const {
     if constexpr (CLUSTER > 1) {
       if (in_cluster()) {
         for (Patience patience; !phase_ended(inbox.barriers + turn.group, turn.t % 2);)
@@ -134,6 +138,6 @@ template <int WORDS> struct Link {
         return true;
       }
     }
-    return mailbox.template collect<TAKERS>(launch, turn, vectors(turn));
+    return mailbox.collect(launch, turn, vectors(turn));
   }
 };

@@ -73,15 +73,11 @@ DEVICE int warp_max(int value) {
 #endif
 }
 
-// ---- Barriers among some of a block's warps. A barrier's `threads` count those that wait and those that only arrive.
+// ---- Barriers.
 
-DEVICE void barrier_sync(int name, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
-}
-
-DEVICE void barrier_arrive(int name, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
-}
+// __syncthreads(), for warps that reach it from different code. Barriers for only some of a block's warps are no
+// faster, and racecheck reports races across them that cannot happen.
+DEVICE void block_sync() { asm volatile("bar.sync 0;" ::: "memory"); }
 
 // ---- Streaming from global memory.
 

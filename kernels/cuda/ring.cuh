@@ -6,7 +6,7 @@
 constexpr int WARPS = THREADS / 32, STAGES = L / DEPTH, HEAD = STAGES * TEAM;
 constexpr int LAYER_TILES = H / 16 / TEAM;        // of h, in one block; RESIDUAL_TILES of x go with each
 constexpr int LAYER_WARPS = LAYER_TILES * PARTS;  // the PARTS warps of a tile divide its matrices' columns
-constexpr int LAYER_THREADS = 32 * LAYER_WARPS, RESIDUAL_TILES = R / H;
+constexpr int RESIDUAL_TILES = R / H;
 constexpr int SKIP_WARPS = S / 16 / TEAM / SKIP_TILES;
 constexpr int HIDDEN_WARPS = M / 16 / HIDDEN_TILES, OUTPUT_WARPS = O / 16 / OUTPUT_TILES;
 constexpr int MESSAGE = (R + H) / 2, RELAY = S / TEAM, RECTIFIED = S / 2, HIDDEN = M / 2;  // words a stream

@@ -1,8 +1,8 @@
 // A block that holds layers. In a turn it prepares, waits for the message, runs its layers and sends the next message;
 // then it adds its skip products to the relay, and records the histories.
 //
-// Barriers: barrier i hands layer i - 1's message to layer i's warps, or joins a layer's two parts. One for the whole
-// block then protects the messages that the skip products and the histories read.
+// Every warp takes part in every barrier. One hands each layer's message to the next layer's warps, or joins a layer's
+// two parts. Another then protects the messages that the skip products and the histories read.
 #pragma once
 #include "ring.cuh"
 
@@ -91,7 +91,7 @@ struct Layer {
 #pragma unroll
     for (int i = 0; i < 2 + RESIDUAL_TILES; i++)
       if (part) handed[i][thread] = own(i);
-    barrier_sync(1, LAYER_THREADS);
+    block_sync();
 #pragma unroll
     for (int i = 0; i < 2 + RESIDUAL_TILES; i++)
       if (Sums other = handed[i][thread]; !part) own(i).add(0, other.pair(0)), own(i).add(1, other.pair(1));
@@ -225,6 +225,12 @@ DEVICE void record(const Ring& ring, const Turn& turn, int first_layer) {
     slot.conditioning[i] = to_float(launch.conditioning_at(stream, turn.t)[i]);
 }
 
+// Passes the barriers at which other warps hand over their results.
+DEVICE void sit_out(int barriers) {
+#pragma unroll
+  for (int i = 0; i < barriers; i++) block_sync();
+}
+
 DEVICE void run_stage(const Ring& ring) {
   const Launch& launch = ring.launch;
   StageMemory& memory = ring.stage;
@@ -274,8 +280,8 @@ DEVICE void run_stage(const Ring& ring) {
 #pragma unroll
       for (int i = 0; i < DEPTH; i++) {
         if (own_depth != i) continue;
-        if (i) barrier_sync(i, 2 * LAYER_THREADS);
-        else arrived = in.receive<LAYER_THREADS>(launch, turn);
+        if (i == 0) arrived = in.receive(launch, turn);
+        sit_out(i);
         auto words = layer.run<decltype(which_count)::VALUE>(turn, message, own_x, early);
         if (i == DEPTH - 1) {
           words.each(stored, [&](int which, int at, u32 word) { onward.store(which, at, word); });
@@ -284,16 +290,18 @@ DEVICE void run_stage(const Ring& ring) {
         }
         if (TEAM == 1)
           words.each(kept, [&](int which, int at, u32 word) { result[which * Vectors<MESSAGE>::PITCH + at] = word; });
-        if (i < DEPTH - 1) barrier_arrive(i + 1, 2 * LAYER_THREADS);
+        sit_out(DEPTH - 1 - i);
       }
     };
-    if (turn.width == 1) run_layer(Constant<1>());
+    if (LAYER_WARPS < WARPS && own_depth && !in.in_cluster()) arrived = in.receive(launch, turn);
+    if (DEPTH * LAYER_WARPS < WARPS && own_depth >= DEPTH) sit_out(DEPTH * PARTS - 1);
+    else if (turn.width == 1) run_layer(Constant<1>());
     else run_layer(Constant<2>());
 
-    if (relay_first && own_depth == 0) arrived &= relay.receive<LAYER_THREADS>(launch, turn);
+    if (relay_first && own_depth == 0) arrived &= relay.receive(launch, turn);
     if (TEAM > 1) places = skips.places(ring, turn);  // it has time now, and no registers to spare before
     if (TEAM == 1 || LAYER_WARPS < WARPS) __syncthreads();
-    if (TEAM > 1) arrived &= out.mailbox.collect<THREADS>(launch, turn, memory.made[0]);
+    if (TEAM > 1) arrived &= out.mailbox.collect(launch, turn, memory.made[0]);
     Sums sums[SKIP_TILES] = {};
     if (has_skips) skips.multiply(turn, places, sums);
     if (stage && !relay_first) arrived &= relay.receive(launch, turn);

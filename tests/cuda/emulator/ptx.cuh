@@ -54,7 +54,7 @@ struct Copy {
   int group;
 };
 struct Block {
-  Barrier barrier, named[16];
+  Barrier barrier;
   bool votes[2];
   std::vector<uint4> shared;
   Barrier* cluster;
@@ -81,13 +81,9 @@ inline void yield() {
   if (!_setjmp(current->resume)) _longjmp(scheduler, 1);
 }
 
-inline void arrive(Barrier& barrier, int count) {
-  if (++barrier.waiting == count) barrier = {0, barrier.generation + 1};
-}
-
 inline void wait(Barrier& barrier, int count) {
   int generation = barrier.generation;
-  arrive(barrier, count);
+  if (++barrier.waiting == count) barrier = {0, generation + 1};
   while (barrier.generation == generation) yield();
 }
 
@@ -109,8 +105,7 @@ inline void run_together(std::vector<uint2> indices, int shared_bytes) {
   while (stacks.size() < threads.size()) stacks.emplace_back(new char[STACK]);
   for (size_t i = 0; i < blocks.size(); i++)  // shared memory starts as NaNs
     blocks[i] = {
-        {},        {}, {}, std::vector<uint4>(shared_bytes / 16, {~0u, ~0u, ~0u, ~0u}), &clusters[i / cluster_size],
-        indices[i]};
+        {}, {}, std::vector<uint4>(shared_bytes / 16, {~0u, ~0u, ~0u, ~0u}), &clusters[i / cluster_size], indices[i]};
   ucontext_t prototype;
   getcontext(&prototype);
   for (size_t i = 0; i < threads.size(); i++) {
@@ -249,8 +244,7 @@ inline int warp_max(int value) {
   return value;
 }
 
-inline void barrier_sync(int name, int threads) { emulator::wait(emulator::current->block->named[name], threads); }
-inline void barrier_arrive(int name, int threads) { emulator::arrive(emulator::current->block->named[name], threads); }
+inline void block_sync() { __syncthreads(); }
 
 // A copy spoils its destination at once, and lands as late as it may.
 inline uint4 load_once(const uint4* from) { return *from; }
