@@ -42,7 +42,8 @@ struct Memory {
 static_assert(sizeof(Memory) <= SHARED_BYTES, "the plan is short of room");
 
 // One warp's tiles w, w + STRIDE, ... of each matrix of a stack. The first HELD chunks are fetched one use ahead.
-template <int TILES, int STRIDE, int CHUNKS, int HELD> struct Streamed {
+// Columns from COLUMNS on are padding, and are not fetched.
+template <int TILES, int STRIDE, int CHUNKS, int HELD, int COLUMNS = 32 * CHUNKS> struct Streamed {
   using Result = Sums[GROUPS][TILES];
   uint4 held[HELD ? HELD : 1][TILES][2];
   const uint4* stack;
@@ -57,8 +58,10 @@ template <int TILES, int STRIDE, int CHUNKS, int HELD> struct Streamed {
 
   DEVICE void fetch(uint4 (&to)[TILES][2], size_t matrix, int chunk) const {
     const uint4* from = stack + (matrix * TILES * STRIDE * CHUNKS + chunk) * 64;
+    bool padding = COLUMNS < 32 * CHUNKS && 32 * chunk + lane_index() % 4 * 8 >= COLUMNS;
 #pragma unroll
-    for (int i = 0; i < TILES * 2; i++) to[i / 2][i % 2] = load_once(from + i / 2 * STRIDE * CHUNKS * 64 + i % 2 * 32);
+    for (int i = 0; i < TILES * 2; i++)
+      to[i / 2][i % 2] = padding ? uint4{} : load_once(from + i / 2 * STRIDE * CHUNKS * 64 + i % 2 * 32);
   }
 
   // sums += matrix `now` * x. Matrix `next` takes its place, if there is `more`.
@@ -166,8 +169,8 @@ struct Mover {
 DEVICE void run_gates(const Block& block, int t) {
   const Weights& weights = block.launch.weights;
   Memory& memory = block.memory;
-  Streamed<2 * GATE_TILES, ROLE_WARPS, C / 32, CONDITION_HELD> condition;  // tanh's tiles, then sigmoid's
-  Streamed<2 * GATE_TILES, ROLE_WARPS, R / 32, TAP_HELD> taps[K];
+  Streamed<2 * GATE_TILES, ROLE_WARPS, C / 32, CONDITION_HELD, CONDITION_COLUMNS> condition;
+  Streamed<2 * GATE_TILES, ROLE_WARPS, R / 32, TAP_HELD> taps[K];  // tanh's tiles, then sigmoid's
   condition.begin(weights.condition, 0);
 #pragma unroll
   for (int k = 0; k < K; k++) taps[k].begin(weights.taps, k);

@@ -27,7 +27,7 @@ template <int WORDS> struct alignas(16) Mailbox {
 
   // The whole block waits for the turn's words and copies them. False if this thread gave up.
   DEVICE bool collect(const Launch& launch, const Turn& turn, Vectors<WORDS>& into) const {
-    constexpr int STRIDE = 2 * THREADS, POLLS = TEAM > 1 ? 1 : 8, BATCH = TEAM > 1 ? 2 : 4;  // teams lack registers
+    constexpr int STRIDE = 2 * THREADS, POLLS = 4, BATCH = TEAM > 1 ? 2 : 4;
     const u64* from = entries[turn.group];
     int first = settled(2 * threadIdx.x), words = turn.width * WORDS;
     auto fresh = [&](ulonglong2 pair) { return pair.x >> 32 == turn.tag && pair.y >> 32 == turn.tag; };

@@ -75,8 +75,8 @@ DEVICE int warp_max(int value) {
 
 // ---- Barriers.
 
-// __syncthreads(), for warps that reach it from different code. Barriers for only some of a block's warps are no
-// faster, and racecheck reports races across them that cannot happen.
+// __syncthreads(), for warps that reach it from different code. The kernels have no barrier for only some of a block's
+// warps, because racecheck reports races around those that cannot happen.
 DEVICE void block_sync() { asm volatile("bar.sync 0;" ::: "memory"); }
 
 // ---- Streaming from global memory.

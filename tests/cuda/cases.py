@@ -93,7 +93,7 @@ CASES = {
     "ring of teams in two parts": Case(
         small_model(L=2, R=100, H=40, **LOGISTIC), 2, team=2, parts=2, limits=few(sms=6)
     ),
-    "batch of two blocks": Case(with_every_stage(small_model(L=4, **PRIMED)), 25, groups=3),
+    "batch of two blocks": Case(with_every_stage(small_model(L=4, C=12, **PRIMED)), 25, groups=3),
     "batch with mixtures": Case(small_model(L=2, R=70, H=70, S=300, C=0, **LOGISTIC), 9, groups=2),
     "batch of one layer": Case(small_model(L=1, K=1, O=256, C=80), 2, groups=4),
     "general in float32": Case(with_every_stage(small_model(**PRIMED)), 2, "float32"),

@@ -51,15 +51,17 @@ class DeviceConditioner:
             self._upload(self._arguments[0], np.ones(model.bins), np.zeros(model.bins))
         self._arguments["rate"] = np.cumprod([1, *self._arguments["unfold"][:-1]])
         self._sizes = self._arguments[["rate", "unfold", "outputs"]].tolist()
+        channels = np.gcd(self._arguments["inputs"], self._arguments["outputs"]) // self._arguments["groups"]
+        self._widths = [1 if count % 4 else 4 for count in channels]
 
     def run(self, streams: int, frames: int, span: int) -> None:
         """`frames` and `span` are the most frames and steps of any stream."""
         self._arguments["span"][-1] = span
-        for index, (rate, unfold, outputs) in enumerate(self._sizes):
+        for index, ((rate, unfold, outputs), width) in enumerate(zip(self._sizes, self._widths, strict=True)):
             steps = frames * rate if index + 1 < len(self._sizes) else math.ceil((span - 1) / unfold) + 1
-            threads = math.ceil(steps / STAGE_TILE) * unfold * outputs
+            threads = math.ceil(steps / STAGE_TILE) * unfold * outputs // width
             grid = math.ceil(threads / STAGE_THREADS), streams
-            self._gpu.launch("condition", self._arguments[index : index + 1], grid)
+            self._gpu.launch(f"condition_{width}", self._arguments[index : index + 1], grid)
 
     def buffers(self) -> dict[str, Buffer]:
         buffers = {}

@@ -16,7 +16,7 @@ from vocoder.cuda import bindings
 from vocoder.cuda.cache import cubin_for
 from vocoder.cuda.plans import Limits, Plan
 from vocoder.cuda.presence import gpu_present
-from vocoder.cuda.source import STAGE_THREADS, Source, read_source
+from vocoder.cuda.source import STAGE_KERNELS, STAGE_THREADS, Source, read_source
 from vocoder.errors import InputError, VocoderError
 
 OLDEST_CAPABILITY, HOPPER = (7, 5), (9, 0)
@@ -172,7 +172,8 @@ class Gpu:
     def load(self, source: Source, plan: Plan) -> None:
         cubin = cubin_for(source, self.limits.capability)
         module = self._cuda.module_from_buffer(cubin)
-        self._launchers["condition"] = self._launcher(module.get_function("condition"), STAGE_THREADS, 0, 1)
+        for name in STAGE_KERNELS:
+            self._launchers[name] = self._launcher(module.get_function(name), STAGE_THREADS, 0, 1)
         if plan.cooperative:
             self._raw = raw = bindings.RawKernel(cubin, "generate", plan.threads, plan.shared_bytes, plan.cluster > 8)
             self._launchers["generate"] = lambda argument, grid: raw.launch_cooperatively(

@@ -9,6 +9,7 @@ from vocoder.cuda.layout import Layout
 from vocoder.engine.sampling import LOGISTIC_MARGIN
 from vocoder.files import shipped
 
+STAGE_KERNELS = ("condition_1", "condition_4")
 STAGE_THREADS, STAGE_TILE = 128, 8
 
 

@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 
 from vocoder.cuda.driver import Gpu
-from vocoder.cuda.source import STAGE_THREADS
+from vocoder.cuda.source import STAGE_KERNELS, STAGE_THREADS
 
 ENTRIES = """
-extern "C" void run_condition(const void* argument) { condition(*(const Stage*)argument); }
+extern "C" void run_condition_1(const void* argument) { condition_1(*(const Stage*)argument); }
+extern "C" void run_condition_4(const void* argument) { condition_4(*(const Stage*)argument); }
 extern "C" void run_generate(const void* argument) { generate(*(const Launch*)argument); }
-extern "C" const int size_of_condition = sizeof(Stage), size_of_generate = sizeof(Launch);
+extern "C" const int size_of_condition_1 = sizeof(Stage), size_of_condition_4 = sizeof(Stage);
+extern "C" const int size_of_generate = sizeof(Launch);
 """
 FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
 FLAGS += ["-fsanitize=alignment,bounds", "-fno-sanitize-recover"]
@@ -74,7 +76,7 @@ class EmulatedGpu(Gpu):
             subprocess.run(["g++", *FLAGS, "main.cpp", "-o", "kernel.so"], cwd=folder, check=True)
             self._library = ctypes.CDLL(f"{folder}/kernel.so")
         self._shapes = {
-            "condition": (STAGE_THREADS, 0, 1, 1),
+            **dict.fromkeys(STAGE_KERNELS, (STAGE_THREADS, 0, 1, 1)),
             "generate": (plan.threads, plan.shared_bytes, plan.cluster, plan.blocks),
         }
 

@@ -47,7 +47,8 @@ def batch_plans(shape: Shape, streams: int, limits: Limits) -> Iterator[Plan]:
             full_cycles=max(alone * math.ceil(blocks / limits.sms), 2 * weights * blocks / limits.sms / L2_BYTES_AN_SM),
             shared_bytes=shared_bytes,
             capacity=groups * GROUP,
-            constants={"GROUPS": groups} | {f"{name}_HELD": chunks for name, chunks in held.items()},
+            constants={"GROUPS": groups, "CONDITION_COLUMNS": shape.C}
+            | {f"{name}_HELD": chunks for name, chunks in held.items()},
         )
 
 
