@@ -60,9 +60,8 @@ def throughput(voice: Vocoder, streams: int, seconds: float) -> dict[str, Any]:
         return _timed(lambda: voice.synthesize_batch([mel] * streams, seed=range(streams), layout=LAYOUT))
 
     samples = model.hop
-    while (taken := speak(samples)) < seconds / 4:
-        samples *= 3
-    samples = math.ceil(samples * seconds / taken / model.hop) * model.hop
+    while (taken := speak(samples)) < 0.9 * seconds:  # several times, since part of a call's cost is fixed
+        samples = math.ceil(samples * min(seconds / taken, 10) / model.hop) * model.hop
     rates = sorted(samples / speak(samples) / 1e3 for _ in range(RUNS))
     khz = statistics.median(rates)
     return {

@@ -63,6 +63,7 @@ def _report(results: dict[str, Any]) -> str:
         "engine       {engine}",
         "checked      {relative_error:.1e} from the reference",
         "each stream  {khz_per_stream:.1f} kHz ({khz_range[0]:.1f} to {khz_range[1]:.1f})",
+        "utterances   {samples_per_stream:,} samples each",
         "real time    {times_real_time:.2f} x",
         "in all       {samples_per_second:,.0f} samples/s",
         "first audio  {first_audio_ms_median:.2f} ms median, {first_audio_ms_p99:.2f} ms 99th percentile",
