@@ -44,6 +44,19 @@ def test_any_pieces_give_the_one_shot_audio(model, device, monkeypatch):
         check()
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_only_streams_that_start_together_begin_with_a_lead(model, watched, count):
+    voice, backend = watched(3)
+    run, pause = backend.run, threading.Event()
+    backend.run = lambda works: pause.wait(0.005) or run(works)  # so that readers see every round
+    backend.hold()
+    firsts = [in_thread(next, voice.stream(mel_of(model, 500))) for _ in range(count)]
+    until(lambda: len(voice._scheduler.starting) == count)
+    backend.release()
+    assert [len(first.result(PATIENCE)) >= streams._RUSH_LEAD for first in firsts] == [count > 1] * count
+    assert not voice._scheduler.starting
+
+
 def test_all_that_can_be_spoken_is_handed_out_before_the_next_piece_is_asked_for(model, watched):
     voice, _ = watched(1)
     heard, lags = [], []

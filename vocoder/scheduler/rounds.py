@@ -27,6 +27,7 @@ class Scheduler:
 
     def __init__(self, slots: Slots) -> None:
         self.slots = slots
+        self.starting: set[Call] = set()  # streams whose readers wait for their first audio; they keep it themselves
         self._rounds = _Rounds(slots)
         self._rounds.start()
         weakref.finalize(self, self._rounds.stop).atexit = False

@@ -18,6 +18,7 @@ from vocoder.scheduler.rounds import Scheduler
 
 _SEGMENT = 1 << 15  # samples. The engine runs at most two segments ahead of the reader.
 _LONG_PIECE = 4096  # frames
+_RUSH_LEAD = 1024  # samples
 
 
 class Stream:
@@ -64,6 +65,7 @@ class _Reader:
         self.scheduler, self.closed = scheduler, False
         self._model, self._call = scheduler.slots.model, Call(live=True)
         self._cutter = Cutter(self._model, utterance)
+        self._started = False
 
     def close(self) -> None:
         self.closed = True
@@ -99,6 +101,9 @@ class _Reader:
     def _hand_out(self, segment: Segment) -> Iterator[np.ndarray]:
         """Whole frames only: a player that started on less would run dry at once."""
         hop, given = self._model.hop, 0
+        if not self._started:
+            self._started = True
+            self._await_lead(segment)
         while given < len(segment.audio) and not self.closed:
             error = segment.error  # read first, so that the audio before a failure is not missed
             if (ready := segment.done // hop * hop) > given:
@@ -108,6 +113,23 @@ class _Reader:
                 raise error
             else:
                 self.scheduler.wait(self._call)
+
+    def _await_lead(self, segment: Segment) -> None:
+        """Waits for one frame, or for more if other streams are starting too.
+
+        A rush of starting threads can keep the scheduler from the interpreter for longer than one frame plays.
+        """
+        starting, lead = self.scheduler.starting, self._model.hop
+        try:
+            starting.add(self._call)
+            while not (self.closed or segment.error):
+                if len(starting) > 1:
+                    lead = max(lead, _RUSH_LEAD)
+                if segment.done >= min(lead, len(segment.audio)):
+                    break
+                self.scheduler.wait(self._call)
+        finally:
+            starting.discard(self._call)
 
 
 def _open(model: Model, source: Any, reading: dict[str, Any]) -> tuple[Iterator[Mel | np.ndarray], MelStream]:
