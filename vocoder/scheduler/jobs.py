@@ -41,7 +41,7 @@ class Call:
 
     def __init__(self, *, live: bool = False, watched: bool = False) -> None:
         self.live = live  # somebody is listening, so rounds stay short
-        self.watched = watched or live  # its caller is woken by every round, not only by a segment's end
+        self.watched = watched  # its caller is woken by every round, not only by a segment's end
         self.jobs: set[Job] = set()  # those that may hold a slot
         self.runnable: dict[Job, None] = {}  # those with segments, oldest first
         self.ended: deque[Segment] = deque()  # segments that are complete or have failed, for a batch to collect

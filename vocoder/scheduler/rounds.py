@@ -16,6 +16,7 @@ from vocoder.engine.slots import Slots
 from vocoder.errors import VocoderError
 from vocoder.scheduler import pace
 from vocoder.scheduler.jobs import Call, Job, Segment
+from vocoder.scheduler.player import Player
 
 _TURN = 8  # rounds for which calls keep their slots while others have none; a change of turn copies their state
 _COMPANY = 1.0  # seconds after two calls last met, during which more are expected
@@ -93,7 +94,7 @@ class _Rounds(threading.Thread):
         self.stopped = self.exiting = False
         self._slots = slots
         self._pace = pace.Pace(slots.model.hop, slots.backend.window)
-        self._streams: set[Call] = set()  # open, whether or not they have frames
+        self._streams: dict[Call, Player] = {}  # open, whether or not they have frames
         self._queue: dict[Call, None] = {}  # calls with work; those at the front run
         self._turn = 0
         self._company_until = self._delivered_at = 0.0
@@ -125,7 +126,7 @@ class _Rounds(threading.Thread):
         if call.dismissed:
             return
         if call.live:
-            self._streams.add(call)
+            self._streams.setdefault(call, Player())
         for segment in segments:
             job = segment.job
             if not job.failed:
@@ -138,7 +139,7 @@ class _Rounds(threading.Thread):
         for job in list(call.jobs):
             self._retire(call, job)
         self._queue.pop(call, None)
-        self._streams.discard(call)
+        self._streams.pop(call, None)
         call.wake()
 
     def _fail_all(self, error: Exception) -> None:
@@ -204,6 +205,10 @@ class _Rounds(threading.Thread):
                     wake = True
             if not call.runnable:
                 del self._queue[call]
+            if call.live:
+                player, seconds = self._streams[call], call.samples / self._slots.model.sample_rate
+                if wake := wake or player.wants(seconds, now):
+                    player.give(seconds, now)
             if wake:
                 call.wake()
         self._take_turns(served)
