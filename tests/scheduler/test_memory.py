@@ -87,8 +87,12 @@ def test_500_calls_of_mixed_length_leave_memory_flat(device):
     with Vocoder.load(model, device=device) as voice:
         call(50)
         free = device == "cuda" and free_on_gpu()
-        resident, objects = resident_bytes(), len(gc.get_objects())
-        call(500)
-        assert resident_bytes() - resident < 2_000_000
-        assert len(gc.get_objects()) - objects < 100
+        # A leak grows in both spans. Linux may fill out a huge page of earlier tests' heap, 2 MiB, at any moment.
+        sizes = [(resident_bytes(), len(gc.get_objects()))]
+        for _ in range(2):
+            call(500)
+            sizes.append((resident_bytes(), len(gc.get_objects())))
+        resident, objects = np.diff(sizes, axis=0).min(0)
+        assert resident < 2_000_000
+        assert objects < 100
         assert free == (device == "cuda" and free_on_gpu())
