@@ -1,3 +1,4 @@
+import ctypes
 import dataclasses
 import gc
 import os
@@ -65,6 +66,15 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+@pytest.fixture
+def no_huge_pages():
+    """Linux may otherwise fill out a huge page of earlier tests' heap at any moment, adding up to 2 MiB."""
+    prctl, set_thp_disable = ctypes.CDLL(None).prctl, 41
+    prctl(set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    yield
+    prctl(set_thp_disable, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+
+
 def free_on_gpu():
     torch = pytest.importorskip("torch")
     return torch.cuda.mem_get_info()[0]
@@ -72,7 +82,7 @@ def free_on_gpu():
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads the resident size from Linux's /proc")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_500_calls_of_mixed_length_leave_memory_flat(device):
+def test_500_calls_of_mixed_length_leave_memory_flat(device, no_huge_pages):
     model, rng = tiny_model(C=80, unfolds=(4, 16)), np.random.default_rng(0)
     mel = rng.standard_normal((80, 70), np.float32)
 
@@ -87,12 +97,8 @@ def test_500_calls_of_mixed_length_leave_memory_flat(device):
     with Vocoder.load(model, device=device) as voice:
         call(50)
         free = device == "cuda" and free_on_gpu()
-        # A leak grows in both spans. Linux may fill out a huge page of earlier tests' heap, 2 MiB, at any moment.
-        sizes = [(resident_bytes(), len(gc.get_objects()))]
-        for _ in range(2):
-            call(500)
-            sizes.append((resident_bytes(), len(gc.get_objects())))
-        resident, objects = np.diff(sizes, axis=0).min(0)
-        assert resident < 2_000_000
-        assert objects < 100
+        resident, objects = resident_bytes(), len(gc.get_objects())
+        call(500)
+        assert resident_bytes() - resident < 2_000_000
+        assert len(gc.get_objects()) - objects < 100
         assert free == (device == "cuda" and free_on_gpu())
