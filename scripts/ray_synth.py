@@ -18,7 +18,7 @@ from unittest import mock
 
 from vocoder import VocoderError
 from vocoder.cli.messages import Tally, report, say
-from vocoder.cli.options import add_model_options, add_recipe_options, add_sampling_options, load_voice, read_model
+from vocoder.cli.options import add_intake_options, add_model_options, add_sampling_options, load_voice, read_model
 from vocoder.cli.paths import Outputs, find_inputs, make_room
 from vocoder.engine.engine import new_utterance, slots_of
 from vocoder.mel.files import SUFFIXES, load_mel
@@ -116,8 +116,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--address", help="the cluster's, or auto (default: start a Ray on this machine)")
     parser.add_argument("--workers-per-device", type=int, default=1, choices=range(1, 65), metavar="N")
     add_sampling_options(parser)
-    parser.add_argument("--layout", choices=("bins-first", "frames-first"))
-    add_recipe_options(parser)
+    add_intake_options(parser)
     add_model_options(parser)
     args = parser.parse_args()
     for name in ("model", "stats"):  # workers have working folders of their own

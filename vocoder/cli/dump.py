@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vocoder.cli.messages import say
-from vocoder.cli.options import add_model_options, add_recipe_options, add_sampling_options, read_model
+from vocoder.cli.options import add_intake_options, add_model_options, add_sampling_options, read_model
 from vocoder.cli.paths import make_room
 from vocoder.errors import VocoderError, require
 
@@ -25,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="FILE.npz", help="write the buffers there too")
     add("--samples", type=int, metavar="N", help="to make first (default: past two turns of the longest history)")
     add("--check", action="store_true", help="name the first weight, or step and layer, that is wrong")
-    mel = parser.add_argument_group("the mel")
-    add_recipe_options(mel)
-    mel.add_argument("--layout", choices=("bins-first", "frames-first"), help="where its shape cannot tell")
+    add_intake_options(parser.add_argument_group("the mel"))
     add_sampling_options(parser)
     add_model_options(parser)
 

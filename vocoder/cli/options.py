@@ -33,6 +33,11 @@ def add_recipe_options(parser: argparse._ActionsContainer) -> None:
     )
 
 
+def add_intake_options(parser: argparse._ActionsContainer) -> None:
+    add_recipe_options(parser)
+    parser.add_argument("--layout", choices=("bins-first", "frames-first"), help="where a mel's shape cannot tell")
+
+
 def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("sampling")
     group.add_argument("--seed", type=int, default=0, help="the same for every mel (default: 0)")

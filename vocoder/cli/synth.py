@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from vocoder.cli.messages import Progress, Tally, say
-from vocoder.cli.options import add_model_options, add_recipe_options, add_sampling_options, load_voice, read_model
+from vocoder.cli.options import add_intake_options, add_model_options, add_sampling_options, load_voice, read_model
 from vocoder.cli.paths import Input, Outputs, find_inputs, make_room
 from vocoder.errors import VocoderError, VocoderWarning, require
 
@@ -32,8 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("wav", "flac", "ogg"), help="where -o names no file (default: wav)")
     parser.add_argument("--skip-existing", action="store_true", help="leave results that are there already")
     mels = parser.add_argument_group("the mels")
-    add_recipe_options(mels)
-    mels.add_argument("--layout", choices=("bins-first", "frames-first"), help="where a mel's shape cannot tell")
+    add_intake_options(mels)
     mels.add_argument("--batch", type=int, metavar="N", help="utterances in a raw cond_input.bin (default: 1)")
     add_sampling_options(parser)
     add_model_options(parser)
