@@ -18,7 +18,8 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs Ray")
-def test_a_corpus_survives_a_killed_worker_and_a_bad_file_and_equals_a_local_run(tmp_path):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_corpus_survives_a_killed_worker_and_a_bad_file_and_equals_a_local_run(tmp_path, device):
     model = tiny_model(unfolds=(4, 64))
     model.save(tmp_path / "model.safetensors")
     mels = {f"{index:02}": mel_of(model, 100 + index, index) for index in range(31)}
@@ -28,7 +29,7 @@ def test_a_corpus_survives_a_killed_worker_and_a_bad_file_and_equals_a_local_run
     (tmp_path / "mels" / "bad.npy").write_bytes(b"no mel")
 
     command = [sys.executable, ROOT / "scripts" / "ray_synth.py", "mels", "-o", "audio", "--model", "model.safetensors"]
-    command += ["--device", "cpu", "--seed", "7", "--workers-per-device", "2"]
+    command += ["--device", device, "--seed", "7", "--workers-per-device", "2"]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     workers = []
     with (
@@ -46,7 +47,7 @@ def test_a_corpus_survives_a_killed_worker_and_a_bad_file_and_equals_a_local_run
     assert "bad.npy" in errors
     assert len(set(workers)) == 3  # one of them took the place of the killed one
     assert sorted(path.stem for path in (tmp_path / "audio").glob("*.wav")) == list(mels)
-    with Vocoder.load(model, device="cpu") as voice:
+    with Vocoder.load(model, device=device) as voice:
         for name, audio in zip(mels, voice.synthesize_batch(mels.values(), seed=7), strict=True):
             voice.save(tmp_path / "local.wav", audio)
             assert (tmp_path / "audio" / f"{name}.wav").read_bytes() == (tmp_path / "local.wav").read_bytes()
