@@ -111,7 +111,8 @@ def peer_khz(program: str, model: Model, streams: int, precision: str) -> float:
     shape = model.network.shape
     fits = shape.K == 2 and shape.H == shape.R and shape.M == shape.A
     require(fits, "nv-wavenet cannot run this model's shape; leave --peer out")
-    samples = min(max((1 << 27) // (streams * shape.L * shape.R), 512), 8192)  # it stores all their conditioning
+    # It stores all the samples' conditioning, and counts those bytes in a 32-bit int.
+    samples = min(max((1 << 27) // (streams * shape.L * shape.R), 1), 8192)
     sizes = {"l": shape.L, "r": shape.R, "s": shape.S, "a": shape.A, "d": max(model.network.dilations)}
     sizes |= {"b": streams, "n": samples, "p": 32 if precision == "float32" else 16}
     rates = []

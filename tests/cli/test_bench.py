@@ -1,11 +1,12 @@
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
 from vocoder import bench
 from vocoder.cli import main
-from vocoder.model.shapes import random_model
+from vocoder.model.shapes import SHAPES, random_model
 
 
 @pytest.fixture
@@ -35,6 +36,13 @@ def test_the_figures_agree_with_each_other(device, model_file, peer, capsys):
     assert results["peer_khz_per_stream"] == 3
     assert main(["bench", *options]) == 0
     assert "kHz" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("streams", [1, 528, 4096])
+def test_the_peer_is_asked_for_no_more_conditioning_than_it_can_count(peer, streams):
+    Path(peer).write_text(Path(peer).read_text().replace("'-m'", "'-n'"))  # now it reports its samples
+    samples = bench.peer_khz(peer, random_model(**SHAPES["nv-large"]), streams, "float16")
+    assert 0 < samples * streams * 20 * 128 * 4 < 2**31
 
 
 def test_an_engine_that_fails_its_check_is_not_timed(model_file, monkeypatch, capsys):
