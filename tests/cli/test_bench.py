@@ -45,6 +45,14 @@ def test_the_peer_is_asked_for_no_more_conditioning_than_it_can_count(peer, stre
     assert 0 < samples * streams * 20 * 128 * 4 < 2**31
 
 
+def test_our_figures_outlive_a_peer_that_fails(model_file, peer, capsys):
+    Path(peer).write_text("#!/bin/sh\nexit 1")
+    assert main(["bench", "--model", model_file, "--seconds", "0.01", "--peer", peer, "--json"]) == 1
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["khz_per_stream"] > 0
+    assert "reported no speed" in printed.err
+
+
 def test_an_engine_that_fails_its_check_is_not_timed(model_file, monkeypatch, capsys):
     monkeypatch.setattr("vocoder.engine.checks.TOLERANCES", {"float16": 0, "float32": 0, "float64": 0})
     monkeypatch.delattr(bench, "throughput")

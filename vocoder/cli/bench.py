@@ -51,9 +51,11 @@ def run(args: argparse.Namespace) -> int:
         results |= bench.throughput(voice, args.streams, args.seconds) | bench.first_audio(voice, args.seconds)
         if args.playback:
             results |= bench.playback(voice, args.streams, args.playback)
-    if args.peer:
-        results["peer_khz_per_stream"] = bench.peer_khz(args.peer, model, args.streams, backend.precision)
-    print(json.dumps(results) if args.json else _report(results))
+    try:
+        if args.peer:
+            results["peer_khz_per_stream"] = bench.peer_khz(args.peer, model, args.streams, backend.precision)
+    finally:  # a peer that fails does not cost us our own figures
+        print(json.dumps(results) if args.json else _report(results))
     return 0
 
 
