@@ -126,7 +126,7 @@ def peer_khz(program: str, model: Model, streams: int, precision: str) -> float:
             raise InputError(f"cannot run {program}: {error.strerror}") from error
         rates += [float(rate) for rate in re.findall(r"Sample rate: ([0-9.]+) kHz", printed)]
     if not any(rates):
-        raise VocoderError(f"{program} reported no speed: it is not nv_wavenet_perf, or cannot run this shape and batch")
+        raise VocoderError(f"{program} reported no speed: it is not nv_wavenet_perf, or cannot run these sizes")
     return max(rates)
 
 
