@@ -2,6 +2,7 @@ import ctypes
 import dataclasses
 import gc
 import os
+import platform
 import tracemalloc
 from pathlib import Path
 
@@ -62,17 +63,10 @@ def test_ten_minutes_take_the_host_memory_of_one(way):
 
 
 def resident_bytes():
+    """Less what malloc keeps of freed blocks, which can both pass for a leak and hide one."""
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
-@pytest.fixture
-def no_huge_pages():
-    """Linux may otherwise fill out a huge page of earlier tests' heap at any moment, adding up to 2 MiB."""
-    prctl, set_thp_disable = ctypes.CDLL(None).prctl, 41
-    prctl(set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    yield
-    prctl(set_thp_disable, *map(ctypes.c_ulong, (0, 0, 0, 0)))
 
 
 def free_on_gpu():
@@ -80,9 +74,9 @@ def free_on_gpu():
     return torch.cuda.mem_get_info()[0]
 
 
-@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads the resident size from Linux's /proc")
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs Linux's /proc and glibc's malloc_trim")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_500_calls_of_mixed_length_leave_memory_flat(device, no_huge_pages):
+def test_500_calls_of_mixed_length_leave_memory_flat(device):
     model, rng = tiny_model(C=80, unfolds=(4, 16)), np.random.default_rng(0)
     mel = rng.standard_normal((80, 70), np.float32)
 
