@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 
 from tests.train.conftest import hum
@@ -9,6 +10,7 @@ from vocoder.errors import InputError, VocoderWarning
 from vocoder.mel.analysis import mel_for
 from vocoder.mel.recipes import RECIPES
 from vocoder.train import batches, corpus
+from vocoder.train.bandwidth import cutoff
 from vocoder.train.batches import Batch, Batches
 from vocoder.train.corpus import Corpus, load_corpus
 from vocoder.train.untrained import untrained_model
@@ -20,13 +22,14 @@ HISS = np.random.default_rng(0).normal(0, 0.05, 22_050).astype(np.float32)
 
 @pytest.fixture
 def unvaried(monkeypatch):
-    for share in ("QUIET", "SILENT", "GAPPED", "BLURRED"):
+    for share in ("QUIET", "SILENT", "BLURRED"):
         monkeypatch.setattr(batches, share, 0)
     monkeypatch.setattr(batches, "GAIN_DB", (0, 0))
 
 
 def draw(audio, size, *, model=MODEL, frames=4, cooling=0.25, device=CPU):
-    source = Corpus(torch.tensor(audio, device=device), len(audio) // 2, 1, len(audio) / 22_050)
+    ends, narrow = torch.tensor([len(audio) // 2, len(audio)], device=device), torch.tensor([0, 0.4], device=device)
+    source = Corpus(torch.tensor(audio, device=device), ends, narrow, 1, len(audio) / 22_050)
     drawer = Batches(model, source, size=size, frames=frames, cooling=cooling)
     drawer.generator.manual_seed(0)
     return Batch(*(part.cpu().numpy() for part in drawer.draw(1)[0]))
@@ -56,14 +59,22 @@ def test_only_voiced_sounds_and_background_are_cooled(unvaried):
     assert (draw(hum(1, 22_050), 4, cooling=0).temperature == 1).all()
 
 
-def test_silence_is_exact_and_about_a_fiftieth_of_the_time():
+def test_a_hundredth_of_the_segments_are_silent_and_no_other_has_a_gap():
     batch = draw(HISS * 4, 2000, frames=2)
-    silent = (batch.classes[:, 1:].reshape(-1, 64) == 128).all(1)
-    assert 0.012 < silent.mean() < 0.03
     at_floor = (batch.mel < np.log(1.001e-5)).all(2)
-    assert at_floor.all(1).any()
-    assert (batch.classes[at_floor[:, 3:6].all(1)] == 128).all()
-    assert (~at_floor[:, 0] & at_floor[:, 4] & ~at_floor[:, -1]).any()
+    silent = at_floor.all(1)
+    assert 0.005 < silent.mean() < 0.015
+    assert (batch.classes[silent] == 128).all()
+    assert not at_floor[~silent].any()
+    assert not (batch.classes[~silent, 1:].reshape(-1, 16) == 128).all(1).any()
+
+
+def test_a_segment_has_the_mark_of_its_own_recording(unvaried):
+    batch = draw(np.concatenate([HISS, 0 * HISS]), 200)
+    from_second = (batch.mel[:, batch.mel.shape[1] // 2] < -11).all(1)
+    whole = np.ptp(batch.mel.mean(2), axis=1) < 1
+    assert batch.narrow.dtype == np.float32 and 0.3 < from_second.mean() < 0.7
+    np.testing.assert_allclose(batch.narrow[whole], 0.4 * from_second[whole])
 
 
 def test_blurring_smooths_both_axes_and_leaves_the_targets(unvaried, monkeypatch):
@@ -77,19 +88,49 @@ def test_blurring_smooths_both_axes_and_leaves_the_targets(unvaried, monkeypatch
     assert (blurred.temperature == sharp.temperature).all()
 
 
-def test_every_rate_is_resampled_and_narrow_recordings_come_last(recordings):
+def test_every_rate_is_resampled_to_every_speed(recordings):
     loaded = load_corpus(recordings, 22_050, CPU)
-    stretch = sum(1 / speed for speed in corpus.SPEEDS)
-    assert (loaded.files, loaded.seconds) == (3, 2.5)
-    assert len(loaded.audio) == pytest.approx(2.5 * 22_050 * stretch, abs=18)
-    assert loaded.narrow_from == pytest.approx(2 * 22_050 * stretch, abs=12)
-    narrow = loaded.audio[loaded.narrow_from :][:11_025].numpy()
-    assert np.abs(np.fft.rfft(narrow)).argmax() * 2 == 110
+    assert (loaded.files, loaded.seconds, loaded.ends[-1]) == (3, 2.5, len(loaded.audio))
+    copies = np.split(loaded.audio.numpy(), loaded.ends[:-1])
+    pitches = [np.abs(np.fft.rfft(copy, 22_050 * 2)).argmax() / 2 for copy in copies]
+    np.testing.assert_allclose(pitches, np.outer(corpus.SPEEDS, [110, 140, 190]).ravel(), atol=1)
 
 
-def test_a_corpus_that_is_all_narrow_is_not_marked(recordings):
-    loaded = load_corpus(recordings, 96_000, CPU)
-    assert loaded.narrow_from == len(loaded.audio)
+def hiss_up_to(hertz, rate, seconds=1):
+    spectrum = np.fft.rfft(np.random.default_rng(0).normal(0, 0.05, rate * seconds))
+    return np.fft.irfft(spectrum * (np.arange(len(spectrum)) <= hertz * seconds))
+
+
+@pytest.mark.parametrize(("hertz", "rate"), [(3400, 8000), (7600, 22_050), (11_025, 22_050), (16_000, 48_000)])
+def test_the_cutoff_is_measured(hertz, rate):
+    assert cutoff(hiss_up_to(hertz, rate) + hum(1, rate), rate) == pytest.approx(hertz, rel=0.015)
+
+
+@pytest.mark.parametrize("audio", [np.zeros(5000), np.ones(1)])
+def test_a_recording_with_nothing_to_measure_counts_as_wide(audio):
+    assert cutoff(audio, 16_000) == 8000
+
+
+def marks(folder, sample_rate, *recordings):
+    """[speeds, recordings]"""
+    for index, (hertz, rate, seconds) in enumerate(recordings):
+        soundfile.write(folder / f"{index}.wav", hiss_up_to(hertz, rate, seconds), rate)
+    return load_corpus(folder, sample_rate, CPU).narrow.numpy().reshape(-1, len(recordings))
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_each_copy_is_marked_by_its_cutoff_times_its_speed(tmp_path, scale):
+    cutoffs, rates = np.array([10_600, 7600, 9000, 20_000]), [22_050, 16_000, 44_100, 48_000]
+    found = marks(tmp_path, 22_050 * scale, *((c * scale, r * scale, 1) for c, r in zip(cutoffs, rates, strict=True)))
+    np.testing.assert_allclose(found, ((10_500 - np.outer(corpus.SPEEDS, cutoffs)) / 2700).clip(0, 1), atol=0.06)
+    assert 0.3 < found[corpus.SPEEDS.index(0.9), 0] < 0.4
+
+
+def test_a_corpus_that_is_almost_all_narrow_teaches_its_own_band(tmp_path):
+    found = marks(tmp_path, 22_050, (7600, 16_000, 10), (10_600, 22_050, 1))
+    assert not found[np.array(corpus.SPEEDS) >= 1].any()
+    assert 0.3 < found[corpus.SPEEDS.index(0.9), 0] < 0.4
+    assert marks(tmp_path, 22_050, (7600, 16_000, 8), (10_600, 22_050, 1))[0].tolist() == [1, 0]
 
 
 def test_a_large_corpus_gets_fewer_speeds(recordings, monkeypatch):

@@ -14,7 +14,6 @@ from vocoder.train.corpus import Corpus
 # Shares of the segments.
 QUIET = 0.05
 SILENT = 0.01
-GAPPED = 0.025  # a gap covers a little under half of one
 BLURRED = 0.1
 
 GAIN_DB, QUIET_GAIN_DB = (-11, 3), (-30, -11)
@@ -30,7 +29,7 @@ class Batch(NamedTuple):
     mel: Tensor  # [B, lookbehind + frames + lookahead, bins]
     classes: Tensor  # [B, E + T]: those that precede the segment, then its own
     temperature: Tensor  # [B, T] at which the voice should in effect be sampled
-    narrow: Tensor  # [B] 1 for a narrow-band recording, else 0
+    narrow: Tensor  # [B] how much of the top of the band the audio lacks, from 0 to 1
 
 
 class Analyser:
@@ -90,7 +89,7 @@ class Batches:
             len(corpus.audio) - self._span, (segments,), generator=self.generator, device=self._device
         )
         offsets = torch.arange(self._span, device=self._device)
-        audio = self._silence(self._amplify(corpus.audio[starts[:, None] + offsets]), offsets)
+        audio = self._silence(self._amplify(corpus.audio[starts[:, None] + offsets]))
         bands = self._analyser.bands(audio)
         signal = audio[:, self._first - model.network.shape.E - 1 : self._first + self._frames * model.hop]
         signal = (signal[:, 1:] - model.decoder.emphasis * signal[:, :-1]) / model.decoder.gain
@@ -98,7 +97,7 @@ class Batches:
             mel=self._blur(self._analyser.mel(bands)),
             classes=torch.bucketize(signal, self._boundaries),
             temperature=1 - self._cooling * self._at_samples(self._analyser.voicing(bands)),
-            narrow=(starts >= corpus.narrow_from).float(),
+            narrow=corpus.narrow[torch.bucketize(starts + self._span // 2, corpus.ends, right=True)],
         )
         return [Batch(*parts) for parts in zip(*(part.contiguous().split(self._size) for part in whole), strict=True)]
 
@@ -113,11 +112,12 @@ class Batches:
         audio = audio * 10 ** (decibels / 20)
         return audio / audio.abs().amax(1, keepdim=True).clamp(min=1)
 
-    def _silence(self, audio: Tensor, offsets: Tensor) -> Tensor:
-        """Recordings hold no exact zeros, but padded mels do. A gap may begin before its segment, or end after it."""
-        one_end, other_end = (self._uniform(audio, -0.25, 1.25) * self._span for _ in range(2))
-        gap = ((offsets < one_end) != (offsets < other_end)) & (self._uniform(audio) < GAPPED)
-        return audio.masked_fill(gap | (self._uniform(audio) < SILENT), 0)
+    def _silence(self, audio: Tensor) -> Tensor:
+        """Recordings hold no exact zeros, but padded mels do.
+
+        Only whole segments: a gap within one would teach that silence precedes a sharp onset, which is then swallowed.
+        """
+        return audio.masked_fill(self._uniform(audio) < SILENT, 0)
 
     def _blur(self, mel: Tensor) -> Tensor:
         """Acoustic models predict smoother mels than recordings give."""

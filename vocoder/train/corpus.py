@@ -12,10 +12,10 @@ import torch
 
 from vocoder.audio import READ_SUFFIXES, read_audio
 from vocoder.errors import VocoderError, VocoderWarning, require
+from vocoder.train.bandwidth import cutoff, full_band, narrowness
 
 SPEEDS = (1.0, 0.95, 1.05, 0.9, 1.1, 1.0)  # each makes a copy of the corpus, with other pitches and formants
 ROOM = 1 << 30  # samples; a corpus gets as many of the speeds as fit
-NARROW = 0.9  # of the model's rate: a recording at less lacks the top of the band
 # Files so named are expected to be audio, so failing to read one is worth a warning. Any other file is tried quietly.
 AUDIO_SUFFIXES = (*READ_SUFFIXES, ".aac", ".m4a", ".mp4", ".webm", ".wma")
 
@@ -25,7 +25,8 @@ Recording = tuple[np.ndarray, int]
 @dataclass(frozen=True)
 class Corpus:
     audio: torch.Tensor
-    narrow_from: int  # narrow-band recordings come last, from this sample on
+    ends: torch.Tensor  # [copies] where in `audio` each copy of each recording ends
+    narrow: torch.Tensor  # [copies] how much of the top of the band each lacks, from 0 to 1
     files: int
     seconds: float  # of the recordings themselves
 
@@ -34,25 +35,28 @@ def load_corpus(folder: Path, sample_rate: int, device: torch.device) -> Corpus:
     require(folder.is_dir(), f"{folder} is not a folder; give one that holds recordings")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         recordings = _readable(folder, pool)
-        seconds = sum(len(audio) / rate for audio, rate in recordings)
-        speeds = SPEEDS[: max(int(ROOM / (seconds * sample_rate)), 1)]
+        seconds = np.array([len(audio) / rate for audio, rate in recordings])
+        cutoffs = np.array(list(pool.map(lambda recording: cutoff(*recording), recordings)))
+        speeds = SPEEDS[: max(int(ROOM / (seconds.sum() * sample_rate)), 1)]
 
         def at_speed(job: tuple[Recording, float]) -> torch.Tensor:
             (audio, rate), speed = job
             same = rate * speed == sample_rate
             return torch.from_numpy(audio if same else soxr.resample(audio, rate * speed, sample_rate))
 
-        wide = [recording for recording in recordings if recording[1] >= NARROW * sample_rate]
-        narrow = [recording for recording in recordings if recording[1] < NARROW * sample_rate]
-        if sum(len(audio) / rate for audio, rate in wide) < seconds / 10:  # too little to learn the whole band from
-            wide, narrow = recordings, []
-        jobs = [(recording, speed) for band in (wide, narrow) for speed in speeds for recording in band]
-        pieces = list(pool.map(at_speed, jobs))
+        pieces = list(pool.map(at_speed, [(recording, speed) for speed in speeds for recording in recordings]))
     lengths = [len(piece) for piece in pieces]
     joined = torch.empty(sum(lengths), device=device)
     for place, piece in zip(joined.split(lengths), pieces, strict=True):
         place.copy_(piece)
-    return Corpus(joined, sum(lengths[: len(wide) * len(speeds)]), len(recordings), seconds)
+    narrow = narrowness(np.outer(speeds, cutoffs).ravel(), full_band(cutoffs, seconds, sample_rate))
+    return Corpus(
+        audio=joined,
+        ends=torch.tensor(lengths, device=device).cumsum(0),
+        narrow=torch.tensor(narrow, dtype=torch.float32, device=device),
+        files=len(recordings),
+        seconds=float(seconds.sum()),
+    )
 
 
 def _readable(folder: Path, pool: ThreadPoolExecutor) -> list[Recording]:
