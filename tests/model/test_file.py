@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from tests.model.kinds import KINDS
 from vocoder.engine.choice import open_engine
 from vocoder.errors import InputError, VocoderError
-from vocoder.model import file, limits
+from vocoder.mel.analysis import mel_for
+from vocoder.model import container, file, limits
 from vocoder.model.shapes import random_mel
 
 DATA = Path(__file__).parent / "data"
@@ -56,7 +57,7 @@ class Saved:
     def read(self, checksum=True):
         """After an edit to the settings or the tensors, which a recomputed checksum hides."""
         if checksum:
-            self.header["checksum"] = file._checksum(self.settings, self.tensors)
+            self.header["checksum"] = container.checksum(self.settings, self.tensors)
         return self.read_bytes(safetensors.numpy.save(self.tensors, {"vocoder": json.dumps(self.header)}))
 
 
@@ -93,10 +94,31 @@ def test_a_file_of_format_version_1_keeps_its_meaning(device):
     model = file.read(DATA / "version-1.safetensors")
     assert (model.speakers, model.recipe.name, model.sample_rate, model.hop) == (("Ása", "二"), "tiny", 22_050, 6)
     assert (model.network.sampler.temperature, model.network.sampler.probability_floor) == (0.9, 0.02)
+    assert model.match_mel is False and model.why_not_analysable() is None
     with np.load(DATA / "version-1.npz") as wanted, open_engine(model, device=device, precision="float32") as engine:
         np.testing.assert_allclose(engine.predict(wanted["mel"], wanted["samples"]), wanted["outputs"], atol=1e-4)
         np.testing.assert_array_equal(engine.generate(wanted["mel"], seed=1), wanted["samples"])
         np.testing.assert_allclose(model.decoder.decode(wanted["samples"]), wanted["audio"], atol=1e-6)
+
+
+def test_the_recipes_in_files_of_format_version_1_keep_their_meaning(saved):
+    """Each is the JSON that the first release stored, with the mel that it made of the audio."""
+    saved.header["format_version"] = 1
+    del saved.settings["match_mel"]
+    with np.load(DATA / "version-1-recipes.npz") as wanted:
+        for text in wanted["recipes"]:
+            fields = saved.settings["recipe"] = json.loads(str(text))
+            model = saved.read()
+            assert fields.items() <= dataclasses.asdict(model.recipe).items() and not model.match_mel
+            mel = mel_for(model, wanted["audio"], 22_050)
+            np.testing.assert_allclose(mel, wanted[fields["name"]], rtol=1e-5, atol=1e-5, err_msg=fields["name"])
+
+
+def test_a_new_file_has_version_2_and_every_field_of_its_recipe(saved):
+    assert (saved.header["format_version"], saved.settings["match_mel"]) == (2, False)
+    assert saved.settings["recipe"] == dataclasses.asdict(KINDS["everything"].recipe)
+    dataclasses.replace(KINDS["everything"], match_mel=True).save(saved.path)
+    assert file.read(saved.path).match_mel is True
 
 
 def test_a_changed_byte_is_refused_in_every_tensor(saved):
@@ -115,7 +137,7 @@ def test_a_changed_setting_is_refused(saved):
 
 
 def test_a_newer_version_asks_for_an_upgrade_whatever_it_holds(saved):
-    saved.header = {"format_version": file.FORMAT_VERSION + 1}
+    saved.header = {"format_version": container.FORMAT_VERSION + 1}
     saved.tensors = {"new": np.zeros(4, np.int8)}
     with pytest.raises(InputError, match="upgrade vocoder"):
         saved.read(checksum=False)

@@ -10,7 +10,7 @@ from vocoder.engine.reference import convolve
 from vocoder.errors import InputError
 from vocoder.model import Conditioner, Decoder, Recipe, Sampler, Stage, limits
 
-MODEL = KINDS["softmax"]
+MODEL, MATCHED = KINDS["softmax"], replace(KINDS["everything"], match_mel=True)
 NETWORK, (MIX, SPREAD) = MODEL.network, MODEL.conditioner.stages
 
 
@@ -61,6 +61,12 @@ def depthwise(unfold, channels=1, taps=1, left=0):
         (MODEL, {"speakers": ("one",)}, "1 names for 0 speakers"),
         (MODEL, {"recipe": Recipe(name="x")}, "80 bins"),
         (MODEL, {"stats": 0 * ones(2, 2)}, "positive"),
+        (MODEL, {"match_mel": "yes"}, "match_mel"),
+        (KINDS["projected"], {"match_mel": True}, "cannot have mel matching: it takes projected conditioning"),
+        (MODEL, {"match_mel": True}, "cannot have mel matching: it has no mel recipe"),
+        (MATCHED, {"sample_rate": 16_000}, "hop of 6 at 22050 Hz, but its audio a hop of 6 at 16000 Hz"),
+        (MATCHED, {"recipe": replace(MATCHED.recipe, hop=8)}, "hop of 8 at 22050 Hz, but its audio a hop of 6"),
+        (MATCHED, {"stats": None}, "lacks their statistics"),
     ],
 )
 def test_a_part_that_does_not_fit_is_named(part, changes, cause):

@@ -1,6 +1,10 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 
 from tests.train.conftest import hum
 from tests.train.test_wavenet import foreign_model
@@ -11,6 +15,7 @@ from vocoder.model.load import load_model
 from vocoder.train import command
 from vocoder.train.trainer import Trainer
 
+DATA = Path(__file__).parent / "data"
 SMALL = ["--layers", 3, "--residual", 8, "--skip", 16, "--width", 8]
 
 
@@ -77,6 +82,27 @@ def test_fine_tuning_starts_from_the_files_weights(recordings, tmp_path):
     assert (weights(tmp_path / "same") == weights(tmp_path / "first")).all()
     assert 0 < relative_error(weights(tmp_path / "tuned"), weights(tmp_path / "first")) < 0.01
     assert load_model(tmp_path / "tuned").network.sampler.temperature == 0.8
+
+
+def test_mel_matching_is_on_for_a_new_model_and_inherited_by_a_tuned_one(recordings, tmp_path):
+    def says(name, *options):
+        train(recordings, tmp_path / name, "--steps", 1, *options)
+        return load_model(tmp_path / name).match_mel
+
+    assert says("on", *SMALL) and not says("off", *SMALL, "--no-match-mel")
+    assert says("a", "--init", tmp_path / "on") and not says("b", "--init", tmp_path / "off")
+    assert says("c", "--init", tmp_path / "off", "--match-mel")
+
+
+def test_a_run_of_the_first_release_resumes(recordings, tmp_path):
+    """Never make these two files again: they stand for the runs that people already have."""
+    voice, checkpoint = (Path(shutil.copy(DATA / name, tmp_path)) for name in ("version-1", "version-1.checkpoint"))
+    options = ("--layers", 2, "--residual", 2, "--skip", 2, "--width", 2)
+    assert not train(recordings, voice, *options, "--steps", 3)
+    assert (weights(voice) == weights(DATA / "version-1")).all()
+    found, wanted = load_file(checkpoint), load_file(DATA / checkpoint.name)
+    assert found.keys() == wanted.keys() and all((found[name] == wanted[name]).all() for name in wanted)
+    assert len(train(recordings, voice, *options, "--steps", 5)) == 2
 
 
 @pytest.mark.parametrize("settings", [{"K": 3, "E": 2, "speakers": 2}, {"L": 1}])

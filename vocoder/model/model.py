@@ -1,15 +1,16 @@
 """A whole model: the network, and everything around it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
 
 import numpy as np
 
-from vocoder.errors import require
+from vocoder.errors import InputError, require
 from vocoder.files import PathLike
-from vocoder.model import limits
+from vocoder.model import container, limits
 from vocoder.model.conditioner import Conditioner
 from vocoder.model.decoder import Decoder
-from vocoder.model.limits import check_integer, check_tensor
+from vocoder.model.limits import check_choice, check_integer, check_tensor
 from vocoder.model.network import Network
 from vocoder.model.recipe import Recipe
 
@@ -24,6 +25,7 @@ class Model:
     stats: np.ndarray | None = None  # [2, bins] mean and deviation, where the recipe is standardised and they are known
     speakers: tuple[str, ...] = ()
     description: str = ""
+    match_mel: bool = False  # whether, by default, its audio is filtered until its own mel is the input
 
     def __post_init__(self) -> None:
         shape, table, speaker_bias = self.network.shape, self.decoder.table, self.network.speaker_bias
@@ -40,6 +42,9 @@ class Model:
         if self.stats is not None:
             check_tensor("stats", self.stats, 2, self.bins)
             require((self.stats[1] > 0).all(), "the deviations in stats must be positive")
+        check_choice("match_mel", self.match_mel, (False, True))
+        if self.match_mel and (reason := self.why_not_analysable()):
+            raise InputError(f"this model cannot have mel matching: {reason}")
 
     @property
     def bins(self) -> int:
@@ -58,6 +63,21 @@ class Model:
     def lookahead(self) -> int:
         return self.conditioner.lookahead if self.conditioner else 0
 
+    def why_not_analysable(self) -> str | None:
+        """Why its audio cannot be analysed into its own input, frame for frame, as mel matching and training must."""
+        if self.conditioner is None:
+            return "it takes projected conditioning, and no mel"
+        if (recipe := self.recipe) is None:
+            return "it has no mel recipe, so its input cannot be made from audio"
+        if (recipe.sample_rate, recipe.hop) != (self.sample_rate, self.hop):
+            return (
+                f"its recipe has a hop of {recipe.hop} at {recipe.sample_rate} Hz, "
+                f"but its audio a hop of {self.hop} at {self.sample_rate} Hz"
+            )
+        if recipe.standardised and self.stats is None:
+            return "its mels are standardised, and it lacks their statistics; convert it again with --stats"
+        return None
+
     def tensors(self) -> dict[str, np.ndarray]:
         """Every tensor by name, in the order in which a mel meets them."""
         stats = {} if self.stats is None else {"stats": self.stats}
@@ -65,6 +85,14 @@ class Model:
         return stats | conditioner | self.network.tensors() | self.decoder.tensors()
 
     def save(self, path: PathLike) -> None:
-        from vocoder.model.file import write  # which imports this module
+        container.write(path, _settings(self), self.tensors())
 
-        write(self, path)
+
+def _settings(part: Any) -> Any:
+    """All of a model but its tensors, as JSON holds it."""
+    if isinstance(part, tuple):
+        return [_settings(item) for item in part]
+    if not is_dataclass(part):
+        return part
+    names = (field.name for field in fields(part) if "ndarray" not in str(field.type))
+    return {name: _settings(getattr(part, name)) for name in names}

@@ -46,6 +46,7 @@ def parser() -> argparse.ArgumentParser:
     add = command.add_argument_group("what the file says; with --init, what that one says").add_argument
     add("--temperature", type=float, help="(default: 0.9)")
     add("--probability-floor", type=float, help="as a fraction of the likeliest class's (default: 0)")
+    add("--match-mel", action=argparse.BooleanOptionalAction, help="filter the audio to fit its mel (default: on)")
     add("--description")
     add = command.add_argument_group("the size of a new model").add_argument
     for name, meaning in SIZES.items():
@@ -120,4 +121,4 @@ def _origin(args: argparse.Namespace) -> Model:
     model = load_model(args.init) if args.init else untrained_model(**sizes, seed=args.seed)
     sampler = dataclasses.replace(model.network.sampler, **_given(args, "temperature", "probability_floor"))
     network = dataclasses.replace(model.network, sampler=sampler)
-    return dataclasses.replace(model, network=network, **_given(args, "description"))
+    return dataclasses.replace(model, network=network, **_given(args, "description", "match_mel"))

@@ -66,6 +66,7 @@ def untrained_model(*, layers: int = 20, residual: int = 64, skip: int = 256, wi
         decoder=Decoder(table=table, emphasis=0.85),
         sample_rate=recipe.sample_rate,
         recipe=recipe,
+        match_mel=True,
     )
 
 

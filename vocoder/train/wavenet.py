@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vocoder.errors import require
+from vocoder.errors import InputError, require
 from vocoder.model import Model, Recipe, Stage
 
 
@@ -23,16 +23,9 @@ def mel_scale(recipe: Recipe) -> tuple[float, float]:
 def check_trainable(model: Model) -> None:
     kind, recipe = model.network.sampler.kind, model.recipe
     require(kind == "softmax", f"only a softmax model can be fine-tuned, and this one draws from a {kind} mixture")
-    require(model.conditioner and recipe, "this model cannot be fine-tuned: its input is no mel that audio gives")
+    if reason := model.why_not_analysable():
+        raise InputError(f"this model cannot be fine-tuned: {reason}")
     assert recipe is not None
-    require(
-        (recipe.sample_rate, recipe.hop) == (model.sample_rate, model.hop),
-        "this model cannot be fine-tuned: its mel's rate or hop is not its audio's",
-    )
-    require(
-        model.stats is not None or not recipe.standardised,
-        "this model's mels are standardised, and it lacks their statistics; convert it again with --stats",
-    )
     require(
         not recipe.highpass and not recipe.emphasis,
         f"this model cannot be fine-tuned: its recipe, {recipe.name}, filters the audio before analysing it",

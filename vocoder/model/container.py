@@ -1,0 +1,73 @@
+"""A model's container: safetensors, with the settings, a checksum and the version as JSON in its metadata."""
+
+import hashlib
+import json
+import os
+import stat
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from vocoder.errors import require
+from vocoder.files import PathLike, replacing
+from vocoder.model import limits
+
+# A setting that an earlier version lacks takes its field's default, so that default must keep the earlier meaning.
+FORMAT_VERSION = 2
+METADATA_KEY = "vocoder"
+_LFS_POINTER = b"version https://git-lfs"
+
+Tensors = dict[str, np.ndarray]
+
+
+def write(path: PathLike, settings: dict[str, Any], tensors: Tensors) -> None:
+    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    header = {"format_version": FORMAT_VERSION, "checksum": checksum(settings, tensors), "model": settings}
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(header)}))
+
+
+def read(path: PathLike) -> tuple[dict[str, Any], Tensors]:
+    _check_file(path)
+    with safetensors.safe_open(path, "numpy") as file:
+        header = _header(file.metadata() or {})
+        tensors = {name: _tensor(file, name) for name in file.keys()}  # noqa: SIM118 (not iterable)
+    require(header["checksum"] == checksum(header["model"], tensors), "it is damaged: its checksum does not match")
+    return header["model"], tensors
+
+
+def _check_file(path: PathLike) -> None:
+    status = os.stat(path)
+    require(stat.S_ISREG(status.st_mode), "it is not a file on a disk")  # opening a pipe could wait for ever
+    size, most = status.st_size, limits.MAX_FILE_BYTES
+    require(size <= most, f"it has {size:,} bytes, over the limit of {most:,} for a model")
+    with open(path, "rb") as file:
+        require(file.read(len(_LFS_POINTER)) != _LFS_POINTER, "it is only a Git LFS pointer; run `git lfs pull`")
+
+
+def _tensor(file: Any, name: str) -> np.ndarray:
+    dtype = file.get_slice(name).get_dtype()
+    require(dtype in ("F16", "F32"), f"{name:.80} is {dtype}, but a model's tensors are float16 or float32")
+    return np.asarray(file.get_tensor(name))
+
+
+def _header(metadata: dict[str, str]) -> dict[str, Any]:
+    require(METADATA_KEY in metadata, "these tensors are not a vocoder model; `vocoder convert` makes one")
+    header: dict[str, Any] = json.loads(metadata[METADATA_KEY])
+    version = header["format_version"]
+    limits.check_integer("the format version", version, 1, 1 << 30)
+    require(
+        version <= FORMAT_VERSION,
+        f"it has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade vocoder",
+    )
+    return header
+
+
+def checksum(settings: dict[str, Any], tensors: Tensors) -> str:
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(json.dumps([name, tensor.dtype.name, tensor.shape]).encode())
+        digest.update(tensor.tobytes())
+    return digest.hexdigest()
