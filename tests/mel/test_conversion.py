@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tests.mel.samples import mel_in, model_for, some_stats, syllables
 from vocoder.audio import read_audio
 from vocoder.errors import InputError, VocoderWarning
-from vocoder.mel.analysis import analyse
+from vocoder.mel.analysis import analyse, first_centre
 from vocoder.mel.intake import Mel, MelStream, read_mel
-from vocoder.mel.recipes import RECIPES
+from vocoder.mel.recipes import RECIPES, find_recipe
 
 
 @pytest.mark.parametrize("name", ["waveglow", "tacotron2-db", "tacotron2-log10", "tacotron2-linear"])
@@ -62,19 +62,20 @@ def test_models_that_nothing_converts_to(model, words):
 
 
 def error_against_tacotron2(audio, rate, name):
-    """The mean error of the audible part, at the better of two alignments."""
-    recipe = RECIPES[name]
+    """The mean error of the audible part."""
+    recipe = find_recipe(name)
     audio = audio * (0.999 / np.abs(audio).max())  # as some recipes do
-    wanted = analyse(audio, rate, RECIPES["tacotron2"]).clip(-9)
-    found = read_mel(model_for(), analyse(audio, rate, recipe), recipe=name).clip(-9)
     same_rate = recipe.hop * 22_050 == 256 * recipe.sample_rate
+    early = round(first_centre(recipe) * rate / recipe.sample_rate) if same_rate else 0  # such frames stay in place
+    wanted = analyse(np.roll(audio, -early), rate, RECIPES["tacotron2"]).clip(-9)
+    found = read_mel(model_for(), analyse(audio, rate, recipe), recipe=name).clip(-9)
     assert abs(len(found) - len(wanted)) <= (3 if same_rate else 1)
-    count, lag = min(len(found), len(wanted)) - 1, name == "r9y9-0.1"  # its first frame is a hop early
-    return np.abs(found[lag:][:count] - wanted[:count]).mean()
+    count = min(len(found), len(wanted)) - 1
+    return np.abs(found[:count] - wanted[:count]).mean()
 
 
-# Pre-emphasis and peak scaling hide the level, and a clip at -4 hides what is quiet. Others lie half a hop apart.
-LOOSER = {"rayhane": 0.7, "rayhane-wavenet": 0.7, "r9y9-0.1-16k": 0.35, "r9y9-0.2": 0.35, "hifigan": 0.3}
+# Pre-emphasis and peak scaling hide the level, and a clip at -4 hides what is quiet.
+LOOSER = {"rayhane": 0.7, "rayhane-wavenet": 0.7, "rayhane-asymmetric": 0.7, "r9y9-0.1-16k": 0.35}
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -111,7 +112,7 @@ def test_pieces_and_slices_have_the_bits_of_the_whole(source, target, sizes):
 def test_a_stream_of_single_frames_keeps_up_and_has_the_same_bits(name):
     mel, stream = mel_in(name), MelStream(model_for(), recipe=name)
     pieces, rest = [stream.push(frame) for frame in mel], stream.finish()
-    assert len(rest) <= 3
+    assert len(rest) <= max(3, 2.5 * len(read_mel(model_for(), mel, recipe=name)) / len(mel))
     np.testing.assert_array_equal(np.concatenate([*pieces, rest]), read_mel(model_for(), mel, recipe=name))
 
 

@@ -9,7 +9,8 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     # Its hparams.py describes r9y9's mels, but the model was trained on those of its own make_spect.py.
     "autovc": ("r9y9", _R9Y9_MIXTURE | {"sample_rate": 16_000, "recipe": "autovc"}),
     "r9y9-ljspeech": ("r9y9", _R9Y9_MIXTURE | {"sample_rate": 22_050}),
-    "r9y9-cmu-arctic": ("r9y9", _R9Y9_MIXTURE | {"sample_rate": 16_000}),
+    # Trained at commit b1a1076, which adds 0.01 to each band before the logarithm.
+    "r9y9-cmu-arctic": ("r9y9", _R9Y9_MIXTURE | {"sample_rate": 16_000, "addend": 0.01}),
     "espnet-ljspeech-softmax": ("kan-bayashi", {"sample_rate": 22_050}),
     "nv-wavenet": (
         "nv-wavenet",

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from vocoder.audio import as_mono, resample
 from vocoder.errors import InputError, require
-from vocoder.mel.scales import from_log
+from vocoder.mel.scales import from_log, from_whole_log
 from vocoder.model import Model
 from vocoder.model.recipe import Recipe
 
@@ -49,18 +49,30 @@ def make_mel(audio: Any, sample_rate: int, recipe: Recipe, stats: np.ndarray | N
 
 def analyse(audio: Any, sample_rate: int, recipe: Recipe) -> np.ndarray:
     """[frames, bins] float32, not standardised."""
-    signal = _pad(_prepare(resample(as_mono(audio), sample_rate, recipe.sample_rate), recipe), recipe)
-    if len(signal) < recipe.n_fft:
-        return np.empty((0, recipe.bins), np.float32)
-    frames = sliding_window_view(signal, recipe.n_fft)[:: recipe.hop]
+    frames = framed(resample(as_mono(audio), sample_rate, recipe.sample_rate), recipe)
     taper, filters = window(recipe), filterbank(recipe).T.astype(np.float64)
     mel, count = np.empty((len(frames), recipe.bins), np.float32), _BLOCK // recipe.n_fft
+    whole = recipe.relative or recipe.depth
     for start in range(0, len(frames), count):
-        spectrum = np.fft.rfft(frames[start : start + count] * taper)
-        energy = spectrum.real**2 + spectrum.imag**2 + recipe.epsilon
-        bands = (energy if recipe.power == 2 else np.sqrt(energy)) @ filters
-        mel[start : start + count] = from_log(np.log(np.maximum(bands, 1e-300)), recipe)
-    return mel
+        bands = spectra(frames[start : start + count] * taper, recipe) @ filters
+        logs = np.log(np.maximum(bands, 1e-300))
+        mel[start : start + count] = logs if whole else from_log(logs, recipe)
+    return from_whole_log(mel, recipe) if whole and len(mel) else mel
+
+
+def framed(audio: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """[frames, n_fft]: a view of audio at the recipe's rate, once it is filtered, scaled and padded."""
+    signal = _pad(_prepare(audio, recipe), recipe)
+    if len(signal) < recipe.n_fft:
+        return np.empty((0, recipe.n_fft))
+    return sliding_window_view(signal, recipe.n_fft)[:: recipe.hop]
+
+
+def spectra(tapered: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """[frames, n_fft // 2 + 1]: what the filters are applied to."""
+    spectrum = np.fft.rfft(tapered)
+    energy = spectrum.real**2 + spectrum.imag**2 + recipe.epsilon
+    return energy if recipe.power == 2 else np.sqrt(energy)
 
 
 def window(recipe: Recipe) -> np.ndarray:
@@ -70,29 +82,31 @@ def window(recipe: Recipe) -> np.ndarray:
         taper = np.sin(np.pi * (np.arange(length) + 0.5) / length) * np.sqrt(2 * recipe.hop / length)
     else:
         taper = np.sin(np.pi * np.arange(length) / length) ** 2
+        taper = 0.08 + 0.92 * taper if recipe.window == "hamming" else taper
     before = (recipe.n_fft - length) // 2
     return np.pad(taper, (before, recipe.n_fft - length - before))
 
 
 def band_edges(recipe: Recipe) -> np.ndarray:
     """[bins + 2] Hz. Band `b` rises from edge `b`, peaks at the next and ends at the one after."""
-    ends = np.array([recipe.fmin, recipe.fmax], np.float64)
-    if recipe.filters == "htk":
+    stretch = _stretch(recipe)
+    ends = np.array([recipe.fmin, recipe.fmax], np.float64) / stretch
+    if recipe.filters.startswith("htk"):
         low, high = np.log1p(ends / 700)
-        return 700 * np.expm1(np.linspace(low, high, recipe.bins + 2))
+        return stretch * 700 * np.expm1(np.linspace(low, high, recipe.bins + 2))
     # Slaney's scale has 15 equal steps to 1 kHz, then 27 for each factor of 6.4.
     growth = np.log(6.4) / 27
     low, high = np.minimum(ends, 1000) * 0.015 + np.log(np.maximum(ends, 1000) / 1000) / growth
     mels = np.linspace(low, high, recipe.bins + 2)
-    return np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * growth))
+    return stretch * np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * growth))
 
 
 def filterbank(recipe: Recipe) -> np.ndarray:
     """[bins, n_fft // 2 + 1] float32."""
     edges, hertz = band_edges(recipe), np.fft.rfftfreq(recipe.n_fft, 1 / recipe.sample_rate)
     filters = np.array([np.interp(hertz, edges[band : band + 3], (0, 1, 0)) for band in range(recipe.bins)])
-    if recipe.filters == "slaney":
-        filters *= 2 / (edges[2:] - edges[:-2])[:, None]
+    if recipe.filters in ("slaney", "htk-normalised"):
+        filters *= 2 * _stretch(recipe) / (edges[2:] - edges[:-2])[:, None]
     return filters.astype(np.float32)
 
 
@@ -111,17 +125,23 @@ def first_centre(recipe: Recipe) -> float:
     return recipe.n_fft / 2 - _margin(recipe) - (HIGHPASS_TAPS // 2 if recipe.highpass else 0)
 
 
+def _stretch(recipe: Recipe) -> float:
+    """True Hz for each Hz that the filters' maker reckoned with."""
+    return recipe.sample_rate / (recipe.filter_rate or recipe.sample_rate)
+
+
 def _prepare(audio: np.ndarray, recipe: Recipe) -> np.ndarray:
+    filtered = audio
     if len(audio) and len(taps := prefilter(recipe)) > 1:
-        audio = np.convolve(audio, taps)[: len(audio)]
-    if recipe.peak and (peak := float(np.abs(audio).max(initial=0))) > 1e-20:
-        audio = audio * (recipe.peak / peak)
-    return audio
+        filtered = np.convolve(audio, taps)[: len(audio)]
+    if recipe.peak and (peak := float(np.abs(audio if recipe.peak_first else filtered).max(initial=0))) > 1e-20:
+        return filtered * (recipe.peak / peak)
+    return filtered
 
 
 def _margin(recipe: Recipe) -> int:
     overlap = max(recipe.n_fft - recipe.hop, 0)
-    return {"hifigan": overlap // 2, "lws": overlap}.get(recipe.padding, recipe.n_fft // 2)
+    return {"hifigan": overlap // 2, "lws": overlap, "none": 0}.get(recipe.padding, recipe.n_fft // 2)
 
 
 def _pad(audio: np.ndarray, recipe: Recipe) -> np.ndarray:

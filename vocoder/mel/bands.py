@@ -19,6 +19,8 @@ _LOUDNESS = 1e3  # the variance of its level, so large that a change of gain pas
 _MISFIT = 0.002  # the variance by which a band's logarithm is not the mean of its frequencies' logarithms
 _PEAKINESS = 0.1  # ln of a band's root mean square over its mean magnitude
 _EMPHASISED_PEAK = 0.55  # of speech, over its peak before. It varies, and erring low errs away from clipping.
+_CREST = 4.1  # ln of a clip's greatest band over the greatest of the bands' means
+_MOST_FREQUENCIES = 1025  # of a covariance, whose size is their square
 
 
 @functools.lru_cache(maxsize=32)
@@ -41,20 +43,30 @@ def typical_logs(recipe: Recipe) -> np.ndarray:
     hertz, (shares, areas), taps = _frequencies(recipe), _shares(recipe), prefilter(recipe)
     response = np.abs(np.polyval(taps, np.exp(2j * np.pi * hertz / recipe.sample_rate)))
     magnitudes = np.interp(hertz, _SPEECH_HERTZ, _SPEECH_LEVELS) + np.log(response + 1e-3)
-    magnitudes += _gain(recipe) - _gain(_REFERENCE) - np.log(_REFERENCE.n_fft / _REFERENCE.sample_rate)
-    return recipe.power * shares @ magnitudes + np.log(areas)
+    magnitudes += _gain(recipe) - _REFERENCE_GAIN
+    logs = recipe.power * shares @ magnitudes + np.log(areas)
+    return logs - logs.max() - recipe.power * _CREST if recipe.relative else logs
+
+
+@functools.lru_cache(maxsize=32)
+def level(recipe: Recipe) -> float:
+    """The natural logarithm of a middle band, for a sound whose bands in `tacotron2` are 1."""
+    if recipe.relative:
+        return float(typical_logs(recipe).mean() - recipe.power * typical_logs(_REFERENCE).mean())
+    return recipe.power * (_gain(recipe) - _REFERENCE_GAIN) + float(np.log(_shares(recipe)[1]).mean())
 
 
 def _gain(recipe: Recipe) -> float:
     """ln of what the recipe multiplies a spectrum's magnitudes by, at all frequencies alike."""
     gain = 0.5 * np.log(np.square(window(recipe)).sum() * recipe.sample_rate + 1e-9)
-    if recipe.emphasis and recipe.peak:
+    if recipe.emphasis and recipe.peak and not recipe.peak_first:
         gain -= np.log(_EMPHASISED_PEAK)
     return float(gain + _PEAKINESS * (recipe.power == 2))
 
 
 def _bands(recipe: Recipe) -> tuple[object, ...]:
-    return recipe.sample_rate, recipe.n_fft, recipe.bins, recipe.fmin, recipe.fmax, recipe.filters, recipe.power
+    filters = recipe.bins, recipe.fmin, recipe.fmax, recipe.filters, recipe.filter_rate
+    return recipe.sample_rate, recipe.n_fft, recipe.power, filters
 
 
 def _frequencies(recipe: Recipe) -> np.ndarray:
@@ -68,7 +80,19 @@ def _shares(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
     return filters / areas[:, None], areas
 
 
+def _pooled(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    """The frequencies and the filters' shares of them, with neighbours joined if the FFT is long."""
+    hertz = _frequencies(recipe)
+    starts = np.arange(0, len(hertz), -(-len(hertz) // _MOST_FREQUENCIES))
+    sizes = np.diff(starts, append=len(hertz))
+    return np.add.reduceat(hertz, starts) / sizes, np.add.reduceat(_shares(recipe)[0], starts, 1)
+
+
 def _covariance(first: Recipe, second: Recipe) -> np.ndarray:
-    distance = np.subtract.outer(_frequencies(first), _frequencies(second))
+    (first_hertz, first_shares), (second_hertz, second_shares) = _pooled(first), _pooled(second)
+    distance = np.subtract.outer(first_hertz, second_hertz)
     kernel = _LOUDNESS + sum(variance * np.exp(-0.5 * (distance / width) ** 2) for width, variance in _SCALES)
-    return _shares(first)[0] @ kernel @ _shares(second)[0].T
+    return first_shares @ kernel @ second_shares.T
+
+
+_REFERENCE_GAIN = _gain(_REFERENCE) + float(np.log(_REFERENCE.n_fft / _REFERENCE.sample_rate))

@@ -14,8 +14,6 @@ from vocoder.model.recipe import Recipe
 _LOG_GRID, _WEIGHT_GRID, _LARGEST_LOG = 2.0**-12, 2.0**-20, 2.0**8
 _SINK, _SINK_RANGE = 1.0, 0.5  # as natural logs of magnitude: how far a floor sinks, and up to what height
 _MOST_SHARPENING = 1.5  # the rule that it follows holds only for gentle slopes
-# Frames beyond samples / hop that each kind of padding gives, on average.
-_SURPLUS = {"centre": 0.5, "centre-zeros": 0.5, "hifigan": -0.5}
 
 
 class Conversion:
@@ -92,7 +90,9 @@ class Conversion:
 
 
 def _surplus(recipe: Recipe) -> float:
-    return _SURPLUS.get(recipe.padding, recipe.n_fft / recipe.hop - 0.5)
+    """Frames beyond samples / hop that the padding gives, on average."""
+    overlaps = recipe.n_fft / recipe.hop
+    return {"hifigan": -0.5, "lws": overlaps - 0.5, "none": 0.5 - overlaps}.get(recipe.padding, 0.5)
 
 
 def _rounded(values: np.ndarray, grid: float) -> np.ndarray:

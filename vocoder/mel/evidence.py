@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vocoder.mel.bands import level
 from vocoder.mel.recipes import RECIPES
 from vocoder.mel.scales import silence
 from vocoder.model.recipe import Recipe
 
 _HUGE = 1e15  # float32 sums of squares overflow not far above
+_LOGARITHMS = {"natural log": (1.0,), "log10": (1 / math.log(10),), "dB": (10 / math.log(10), 20 / math.log(10))}
+_FINDER = "`vocoder recipe AUDIO MEL` finds the recipe from one recording and its mel"
 
 
 @dataclass(slots=True)
@@ -25,13 +28,13 @@ class Evidence:
     squares: float = 0.0
 
     def add(self, block: np.ndarray, least: float, most: float) -> None:
-        """A finite, contiguous block of frames, and its extremes."""
+        """A finite block of frames, and its extremes."""
         values = (block if -_HUGE < least <= most < _HUGE else block.clip(-_HUGE, _HUGE)).ravel("K")
         self.frames += len(block)
         self.count += block.size
         self.least, self.most = min(self.least, least), max(self.most, most)
         self.total += float(np.einsum("i->", values))
-        self.squares += float(np.einsum("i,i->", values, values))
+        self.squares += float(values.dot(values))
 
     @property
     def mean(self) -> float:
@@ -69,7 +72,7 @@ def judge(evidence: Evidence, recipe: Recipe) -> Verdict | None:
         impossible,
         f"the mel's values ({evidence}) {'cannot be' if impossible else 'do not look like those'} "
         f"in the model's recipe, {recipe.name} ({scale_of(recipe)}).{likely} "
-        f"Name its recipe with recipe= (--recipe) to convert it, or name {recipe.name} to use it as it is",
+        f"Name its recipe with recipe= (--recipe) to convert it, or name {recipe.name} to use it as it is. {_FINDER}",
     )
 
 
@@ -81,8 +84,15 @@ def judge_unstandardised(evidence: Evidence, recipe: Recipe) -> Verdict | None:
     return Verdict(
         True,
         f"the mel's values ({evidence}) look standardised, which {recipe.name} alone cannot undo. Give the mean and "
-        "deviation with stats= (--stats): their file, or `typical` for those of average speech",
+        f"deviation with stats= (--stats): their file, or `typical` for those of average speech. {_FINDER}",
     )
+
+
+def shows_standardising(frames: np.ndarray) -> bool:
+    """Standardised speech has frames that average 0 or more. As a plain logarithm, that would be full-scale noise."""
+    with np.errstate(all="ignore"):
+        loud = frames.mean(1, dtype=np.float64) > -0.25
+    return bool((loud & frames.any(1)).any())  # frames of zeros are padding
 
 
 def scale_of(recipe: Recipe) -> str:
@@ -92,7 +102,8 @@ def scale_of(recipe: Recipe) -> str:
         return "no log"
     if recipe.low is not None and recipe.high is not None:
         return f"[{recipe.low:g}, {recipe.high:g}]"
-    return "dB" if recipe.scale > 4 else "log10" if recipe.scale < 0.5 else "natural log"
+    names = (name for name, scales in _LOGARITHMS.items() if np.isclose(recipe.scale, scales, rtol=1e-3).any())
+    return next(names, "scaled log")
 
 
 def likely_scales(evidence: Evidence) -> list[str]:
@@ -126,19 +137,19 @@ def _lasts_a_second(evidence: Evidence, recipe: Recipe) -> bool:
 
 
 def _against_logarithm(evidence: Evidence, recipe: Recipe, long: bool) -> tuple[bool, bool]:
-    # As natural logs of magnitudes under area-normalised filters. There, full-scale white noise has a mean of about 0,
-    # and no signal within full scale passes 3.
-    unit, zero = recipe.scale * recipe.power, recipe.offset + recipe.scale * (4.3 if recipe.filters == "htk" else 0)
-    least, most, mean, floor = (
-        (value - zero) / unit for value in (evidence.least, evidence.most, evidence.mean, silence(recipe))
-    )
-    deviation = evidence.deviation / unit
+    # As they would be in tacotron2. There, full-scale white noise has a mean of about 0, and no signal within full
+    # scale passes 3.
+    unit, zero = recipe.scale * recipe.power, recipe.offset + recipe.scale * level(recipe)
+    least, most, mean = (evidence.least - zero) / unit, (evidence.most - zero) / unit, (evidence.mean - zero) / unit
+    floor, deviation = (silence(recipe) - zero) / unit, evidence.deviation / unit
+    if floor > -7 or 0 < recipe.depth < 8 * unit:  # the recipe itself makes speech flat and loud
+        return most > max(floor, 0) + 4.5 or mean < floor - 2.5, False
     impossible = least > -0.5 or mean > 0.7 or most > 4.5 or mean < floor - 2.5
     too_flat = least > -5 or (mean > -4 and deviation < 1.25)
     # Speech in log10, read as natural logs, is flat and loud. Clean speech with a mean this high varies far more.
     too_loud = mean > -3.2 and least > -7 and deviation < 1.5
     # The other way round it is steep, as is speech with digital silence, but that rests on the floor.
-    too_steep = recipe.scale < 0.5 and mean < -8 and deviation > 3.3 and abs(least - floor) > 0.01
+    too_steep = unit < 0.45 and mean < -8 and deviation > 3.3 and abs(least - floor) > 0.01
     return impossible, mean > -1 or (long and (too_flat or too_loud or too_steep))
 
 

@@ -1,14 +1,15 @@
 """Checks callers' mels and brings them into the model's recipe, whole or in pieces, with the same bits either way."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from vocoder.errors import InputError, require
-from vocoder.mel.arrays import Orientation, as_block, make_finite, warn
+from vocoder.mel.arrays import FRAMES_FIRST, Orientation, as_block, make_finite, warn
+from vocoder.mel.choice import choose_recipe
 from vocoder.mel.conversion import Conversion
-from vocoder.mel.evidence import Evidence, judge, judge_unstandardised
-from vocoder.mel.recipes import find_recipe
+from vocoder.mel.evidence import Evidence, judge, judge_unstandardised, shows_standardising
 from vocoder.mel.scales import silence
 from vocoder.mel.stats import read_stats
 from vocoder.model import Model
@@ -16,6 +17,7 @@ from vocoder.model.recipe import Recipe
 
 _BLOCK = 1 << 16  # values looked at together
 _UNDERSHOOT = 4.6  # 40 dB, as a natural log. Values further below the floor are logarithms of next to nothing.
+_PATIENCE = 2  # seconds for which a stream may hold back a mel that could be standardised or plain
 _NO_STATS = (
     "this model takes standardised mels, but its file has no statistics to convert with; "
     "leave out recipe and stats, or convert the model again with --stats"
@@ -30,18 +32,21 @@ class _Reader:
         own_stats = model.stats if own and own.standardised else None
         source, source_stats = own, own_stats
         self.conversion: Conversion | None = None
+        self.may_be_plain = False  # the model's own standardised recipe was named, without statistics
         if self._named:
             own = _target(model)
-            source = own if recipe is None else find_recipe(recipe, own)
-            if source is not own or stats is not None:
+            source, given = choose_recipe(model, recipe, stats)
+            if source == own and given is None:
+                self.may_be_plain = own.standardised
+            elif source != own or own_stats is None or given is None or (given != own_stats).any():
                 require(own_stats is not None or not own.standardised, _NO_STATS)
-                source_stats = None if stats is None else read_stats(stats, source)
-                self.conversion = Conversion(source, source_stats, own, own_stats)
+                source_stats, self.conversion = given, Conversion(source, given, own, own_stats)
         self._source = source
         self._lacks_stats = bool(source and source.standardised and source_stats is None and self.conversion)
         if source and source.standardised and source_stats is None and not self.conversion:
             source_stats = read_stats("typical", source)  # only to place the floor
         self._floor, self._lowest = _floors(source, source_stats)
+        self._suspect = self._lowest if source_stats is None else float(self._lowest.max())
         self._zero_is_loud = source is not None and (source_stats is not None or self._floor != 0)
         self.bins = source.bins if source else model.bins
         self.orientation = Orientation(model, self.bins, layout)
@@ -50,24 +55,23 @@ class _Reader:
 
     def examine(self, frames: np.ndarray) -> None:
         """Takes in the utterance's next frames, a block at a time. Refuses those that are not numbers."""
-        step = max(_BLOCK // self.bins, 1)
+        step = _BLOCK // self.bins or 1
         spoken = len(frames)
-        if spoken and self._zero_is_loud and frames[-1, 0] == 0:
+        if spoken and self._zero_is_loud and frames.item(-1, 0) == 0:
             spoken = _without_padding(frames, step)
             if not spoken and not self._evidence.count:  # nothing but zeros is silence in another recipe
                 spoken = len(frames)
             self._padded |= spoken < len(frames)
         for start in range(0, spoken, step):
             block = frames[start : min(start + step, spoken)]
-            if block.dtype != np.float32 or not block.flags.forc:
-                block = as_block(block)
-            least, most = float(block.min()), float(block.max())
+            block = as_block(block) if block.dtype != np.float32 else block if block.flags.forc else block.copy("K")
+            least, most = _extremes(block)
             if not -np.inf < least <= most < np.inf:
                 block = make_finite(as_block(block), self._floor, self.frames + start)
-                least, most = float(block.min()), float(block.max())
+                least, most = _extremes(block)
                 self._floored = True
             if self._source:
-                self._floored |= least < (self._lowest if isinstance(self._lowest, float) else self._lowest.max())
+                self._floored |= least < self._suspect
                 self._evidence.add(block, least, most)
         self.frames += len(frames)
 
@@ -107,6 +111,21 @@ def _target(model: Model) -> Recipe:
     return model.recipe
 
 
+def _plain_reader(model: Model) -> _Reader:
+    """For frames-first values in the model's recipe that have not been standardised."""
+    own = _target(model)
+    if model.stats is not None:
+        return _Reader(model, FRAMES_FIRST, replace(own, standardised=False), None)
+    warn("the mel does not look standardised, but is used as it is; convert the model again with --stats")
+    return _Reader(model, FRAMES_FIRST, own, None)
+
+
+def _extremes(block: np.ndarray) -> tuple[float, float]:
+    """NaN if there is one. On a mel's worth of values, `argmin` takes half the time of `min`."""
+    values = block.ravel("K")
+    return values.item(values.argmin()), values.item(values.argmax())
+
+
 def _floors(recipe: Recipe | None, stats: np.ndarray | None) -> tuple[Any, Any]:
     """Silence, and the value below which everything is taken for it. With statistics, each is one for every bin."""
     if recipe is None:
@@ -135,6 +154,8 @@ class Mel:
     ) -> None:
         self._reader, self._bins = _Reader(model, layout, recipe, stats), model.bins
         self._frames = self._reader.orientation.frames_first(mel)
+        if self._reader.may_be_plain and len(self._frames) and not shows_standardising(self._frames):
+            self._reader = _plain_reader(model)
         self._reader.examine(self._frames)
         self._reader.judge(may_refuse=True)
 
@@ -168,24 +189,44 @@ class MelStream:
 
     def __init__(self, model: Model, *, layout: str | None = None, recipe: Any = None, stats: Any = None) -> None:
         self.may_refuse = True  # once audio has been given out, wrong values are only warned of
-        self._reader, self._bins = _Reader(model, layout, recipe, stats), model.bins
+        self._model, self._reader, self._bins = model, _Reader(model, layout, recipe, stats), model.bins
+        self._orientation = self._reader.orientation
         self._held = np.empty((0, self._reader.bins), np.float32)  # the latest source frames
         self._made = 0
+        self._undecided, self._taken_for_plain = self._reader.may_be_plain, False
 
     def push(self, piece: Any) -> np.ndarray:
         """The frames that are settled now. They may be a view of `piece`."""
+        frames = self._orientation.frames_first(piece)
+        if self._undecided:
+            self._held, own = np.concatenate([self._held, as_block(frames)]), _target(self._model)
+            waiting = len(self._held) * own.hop < _PATIENCE * own.sample_rate and (frames < np.inf).all()
+            return self._held[:0] if waiting and not shows_standardising(frames) else self._decide()
+        if self._taken_for_plain and shows_standardising(frames):
+            self._taken_for_plain = False
+            warn("the mel looks standardised after all, but its quiet start was taken to be plain; leave out recipe")
+        return self._take(frames)
+
+    def finish(self) -> np.ndarray:
+        if self._undecided and len(self._held):
+            return np.concatenate([self._decide(), self.finish()])
+        conversion = self._reader.conversion
+        return self._convert(conversion.length(self._reader.frames) if conversion else 0)
+
+    def _decide(self) -> np.ndarray:
+        frames, self._held, self._undecided = self._held, self._held[:0], False
+        if not shows_standardising(frames):
+            self._reader, self._taken_for_plain = _plain_reader(self._model), self._model.stats is not None
+        return self._take(frames)
+
+    def _take(self, frames: np.ndarray) -> np.ndarray:
         reader = self._reader
-        frames = reader.orientation.frames_first(piece)
         reader.examine(frames)
         reader.judge(self.may_refuse)
         if reader.conversion is None:
             return reader.block(frames)
         self._held = np.concatenate([self._held, reader.block(frames)])
         return self._convert(reader.conversion.settled(reader.frames))
-
-    def finish(self) -> np.ndarray:
-        conversion = self._reader.conversion
-        return self._convert(conversion.length(self._reader.frames) if conversion else 0)
 
     def _convert(self, stop: int) -> np.ndarray:
         conversion, seen, start = self._reader.conversion, self._reader.frames, self._made
