@@ -206,7 +206,7 @@ def test_another_dtype_is_named(saved, dtype):
         ("conditioner", "margin", 1 << 30, "margin"),
         ("recipe", "n_fft", 1 << 40, "n_fft"),
         (None, "recipe", 0, "damaged"),
-        (None, "speakers", "ab", "damaged"),
+        (None, "speakers", "ab", "list of names"),
         (None, "sample_rate", 0, "sample rate"),
     ],
 )
@@ -217,9 +217,18 @@ def test_an_absurd_setting_is_named(saved, part, setting, value, cause):
 
 
 def test_an_absurd_width_is_named(saved):
+    saved.tensors["hidden"] = np.zeros((limits.MAX_WIDTH + 1, 5), np.float16)
     saved.tensors["output"] = np.zeros((8, limits.MAX_WIDTH + 1), np.float16)
     with pytest.raises(InputError, match="hidden channels"):
         saved.read()
+
+
+def test_a_file_may_leave_no_tensor_to_its_default(saved):
+    for name in ("decoder.table", "output_bias", "layers.0.gate_bias", "layers.2.skip_bias", "layers.2.residual"):
+        tensor = saved.tensors.pop(name)
+        with pytest.raises(InputError, match=f"{name} is missing"):
+            saved.read()
+        saved.tensors[name] = tensor
 
 
 def test_a_layer_of_another_shape_is_named(saved):

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from vocoder.convert import stages
 from vocoder.convert.settings import Settings, warn
 from vocoder.convert.stats import feature_stats, read_datasets
 from vocoder.convert.tensors import Tensors
 from vocoder.errors import require
 from vocoder.mel.recipes import RECIPES
-from vocoder.model import Conditioner, Decoder, Model, Recipe, Stage, limits
+from vocoder.model import Conditioner, Decoder, Model, Recipe, Stage, conv1d, conv_transpose2d, limits, upsample
 from vocoder.model.decoder import mu_law_expand
 
 SHAPING_STRENGTH = 0.5  # in every one of its recipes, and in ESPnet
@@ -60,7 +59,7 @@ def convert(tensors: Tensors, settings: Settings, stats: Path | None) -> Model:
     table = mu_law_expand((2 * np.arange(A) - 1) / (A - 1) - 1, A - 1).astype(np.float32)
     return Model(
         network=network,
-        conditioner=Conditioner((stages.standardising(values), *upsampler.stages)),
+        conditioner=Conditioner((_standardising(values), *upsampler.stages)),
         decoder=Decoder(table=table, **_noise_shaping(settings, datasets, kind)),
         sample_rate=settings.sample_rate(),
         recipe=_recipe(settings, **fields) if kind == "melspc" and not coded else None,
@@ -92,17 +91,22 @@ def _layers(tensors: Tensors, R: int, K: int) -> list[dict[str, np.ndarray]]:
     return layers
 
 
+def _standardising(stats: np.ndarray) -> Stage:
+    mean, deviation = stats.astype(np.float64)
+    return conv1d(1 / deviation[:, None, None], -mean / deviation, groups=len(mean))
+
+
 def _upsampler(tensors: Tensors, settings: Settings, bins: int) -> Stage:
     if tensors.has("upsampling.conv"):
         gains = tensors.weight("upsampling.conv", 1, 1, 1, None)
-        return stages.over_bins(gains.reshape(-1, 1, 1), bins, tensors.bias("upsampling.conv", 1).item())
+        return conv_transpose2d(gains, tensors.bias("upsampling.conv", 1), bins=bins, stride=(1, gains.shape[3]))
     # Early releases write 0, and their features are stored at the sample rate.
     hop = settings.integer("upsampling_factor", 0, limits.MAX_HOP)
     require(
         not (hop and settings.flag("use_upsampling_layer", False)),
         "its settings have use_upsampling_layer on, but the tensor upsampling.conv.weight is missing",
     )
-    return stages.repeating(bins, hop or 1)
+    return upsample(bins, hop or 1)
 
 
 def _recipe(settings: Settings, **fields: Any) -> Recipe:

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from vocoder.convert import stages
 from vocoder.convert.settings import Settings, warn
 from vocoder.convert.tensors import Tensors
 from vocoder.mel.recipes import RECIPES
-from vocoder.model import Model, Network, Recipe, limits, nv
+from vocoder.model import Model, Network, Recipe, conv_transpose1d, limits, nv
 
 # Where each form keeps a tensor; {} is the layer.
 _TRAINED = {
@@ -35,8 +34,6 @@ def convert_exported(tensors: Tensors, settings: Settings) -> Model:
     network = _network(tensors, settings, _EXPORTED, embedding, layers, settings.flag("embed_tanh"))
     return Model(
         network=network,
-        conditioner=None,
-        decoder=nv.decoder(network.shape.A),
         sample_rate=settings.sample_rate() if "sample_rate" in settings else nv.assumed_sample_rate(),
         description="Converted from weights exported for nv-wavenet",
     )
@@ -60,8 +57,7 @@ def convert_trained(tensors: Tensors, settings: Settings) -> Model:
     settings.compare(n_layers=len(layers), hop_length=hop)
     return Model(
         network=network,
-        conditioner=tensors.conditioner([stages.transposed(upsampler, tensors.bias("upsample", channels), hop)]),
-        decoder=nv.decoder(network.shape.A),
+        conditioner=tensors.conditioner([conv_transpose1d(upsampler, tensors.bias("upsample", channels), stride=hop)]),
         sample_rate=settings.sample_rate(),
         recipe=_recipe(settings, sample_rate=settings.sample_rate(), hop=hop, bins=bins),
         description="Converted from an nv-wavenet checkpoint",
@@ -94,12 +90,11 @@ def _network(
     layers: list[dict[str, np.ndarray]],
     tanh: bool,
 ) -> Network:
-    E, A, R = embedding.shape
+    E, A, _ = embedding.shape
     hidden = _matrix(tensors, names["hidden"], None, len(layers[0]["skip"]))
     return tensors.network(
         layers,
         embedding=embedding,
-        embedding_bias=np.zeros(R),
         embedding_tanh=tanh,
         dilations=nv.dilations(len(layers), settings.integer("max_dilation", 1, limits.MAX_DILATION)),
         hidden=hidden,

@@ -10,7 +10,7 @@ import numpy as np
 from vocoder.convert import r9y9_upsamplers
 from vocoder.convert.settings import Settings, warn
 from vocoder.convert.stats import read_stats
-from vocoder.convert.tensors import Tensors, check_derived
+from vocoder.convert.tensors import Tensors
 from vocoder.errors import require
 from vocoder.mel.recipes import RECIPES
 from vocoder.model import Decoder, Model, Recipe, Sampler, limits
@@ -100,7 +100,7 @@ def _layers(tensors: Tensors, R: int, table: np.ndarray | None, old: bool) -> li
             "skip_bias": tensors.bias(f"{name}1x1_skip", S),
         }
         if table is not None:
-            check_derived("the speakers' biases", count * len(table) * G)
+            limits.check_derived("the speakers' biases", count * len(table) * G)
             projection = tensors.matrix(f"{name}1x1g", G, None)
             wanted, given = projection.shape[1], table.shape[1]
             require(wanted == given, f"it takes speaker vectors of {wanted} values, not {given}")

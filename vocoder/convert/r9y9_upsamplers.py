@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from vocoder.convert import stages
 from vocoder.convert.settings import Settings
-from vocoder.convert.tensors import Tensors, check_derived
+from vocoder.convert.tensors import Tensors
 from vocoder.errors import require
-from vocoder.model import Conditioner, Stage, limits
+from vocoder.model import Conditioner, Stage, conv1d, conv2d, conv_transpose2d, limits, upsample
+from vocoder.model.from_torch import over_bins
 
 _CONV_IN = "upsample_net.conv_in"
 _INNER = "upsample_net.upsample.up_layers"
@@ -34,18 +34,19 @@ def conditioner(tensors: Tensors, settings: Settings, bins: int) -> Conditioner:
     elif tensors.has(f"{_PLAIN}.1"):
         made, margin = _stretched(tensors, settings, _PLAIN, bins), settings.integer("cin_pad", 0, limits.MAX_CONTEXT)
     else:
-        made = iter([stages.repeating(bins, _hop(settings))])
+        made = iter([upsample(bins, _hop(settings))])
     kept: list[Stage] = []
     for stage in itertools.islice(made, limits.MAX_STAGES + 1):
         kept.append(stage)
-        check_derived("the upsampler", sum(stage.weight.size for stage in kept))
+        limits.check_derived("the upsampler", sum(stage.weight.size for stage in kept))
     return tensors.conditioner(kept, margin)
 
 
 def _transposed(tensors: Tensors, bins: int) -> Iterator[Stage]:
     for name in itertools.takewhile(tensors.has, map("upsample_conv.{}".format, itertools.count(0, 2))):
-        kernel = tensors.weight(name, 1, 1, None, None)[0, 0, ::-1]  # transposing a convolution flips its taps
-        yield stages.over_bins(kernel.T[:, None], bins, tensors.bias(name, 1).item(), activation="relu")
+        kernel, bias = tensors.weight(name, 1, 1, None, None), tensors.bias(name, 1)
+        span, scale = kernel.shape[2:]
+        yield conv_transpose2d(kernel, bias, bins=bins, stride=(1, scale), padding=(span // 2, 0), activation="relu")
 
 
 def _context(tensors: Tensors, bins: int) -> Stage:
@@ -53,9 +54,7 @@ def _context(tensors: Tensors, bins: int) -> Stage:
     weight = tensors.weight(_CONV_IN, bins, bins, None)
     taps = weight.shape[2]
     require(taps % 2, f"{_CONV_IN} has {taps} taps, which is not twice cin_pad and one")
-    return Stage(
-        weight=weight.transpose(0, 2, 1)[None], bias=np.zeros(bins, np.float32), left=taps // 2, edge="replicate"
-    )
+    return conv1d(weight, padding=taps // 2, edge="replicate")
 
 
 def _stretched(tensors: Tensors, settings: Settings, modules: str, bins: int) -> Iterator[Stage]:
@@ -69,8 +68,22 @@ def _stretched(tensors: Tensors, settings: Settings, modules: str, bins: int) ->
         if not tensors.has(f"{modules}.{index}"):
             return
         fields = _activation(tensors, settings, f"{modules}.{index + 1}") if activated else {}
-        kernel = tensors.weight(f"{modules}.{index}", 1, 1, None, None)[0, 0]
-        yield from stages.stretch_and_filter(kernel, bins, mode, **fields)
+        kernel = tensors.weight(f"{modules}.{index}", 1, 1, None, None)
+        yield from _stretch_and_filter(kernel, bins, mode, **fields)
+
+
+def _stretch_and_filter(kernel: np.ndarray, bins: int, mode: str, **fields: Any) -> list[Stage]:
+    """PyTorch's `interpolate` by a scale, then a zero-padded convolution of [1, 1, frequency taps, 2 * scale + 1]."""
+    span, length = kernel.shape[2:]
+    scale = length // 2
+    require(length % 2 and 1 <= scale <= limits.MAX_HOP, f"an upsampling filter cannot have {length} taps")
+    if mode in ("bilinear", "bicubic"):
+        return [upsample(bins, scale, mode=mode), conv2d(kernel, bins=bins, padding=(span // 2, scale), **fields)]
+    # On repeated steps the filter meets three of them, so its taps add up to three at the slower rate.
+    limits.check_derived("the upsampler", 3 * scale * span)
+    sums = np.pad(kernel[0, 0].T.astype(np.float64).cumsum(0), ((1, 0), (0, 0)))
+    bounds = (np.arange(4) * scale - np.arange(scale)[:, None]).clip(0, length)
+    return [over_bins(np.diff(sums[bounds], axis=1), bins, left=1, **fields)]
 
 
 def _activation(tensors: Tensors, settings: Settings, module: str) -> dict[str, Any]:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from vocoder.errors import require
-from vocoder.model import Conditioner, Network, Stage, limits
+from vocoder.errors import InputError, require
+from vocoder.model import Conditioner, Network, Stage, limits, weight_norm
+from vocoder.model.arrays import as_weights
 from vocoder.pickles import Instance
 
 MAX_ENTRIES = 1 << 16
 MAX_NAME = 256
-MAX_DERIVED = 1 << 26  # values in something that a converter builds from smaller tensors
 
 # Weight norm as torch.nn.utils.parametrizations spells it.
 _RENAMED = {"parametrizations.weight.original0": "weight_g", "parametrizations.weight.original1": "weight_v"}
@@ -74,21 +74,18 @@ class Tensors:
     def take(self, name: str, *shape: int | None) -> np.ndarray:
         """A None in `shape` admits any size."""
         require(name in self, f"the tensor {name} is missing")
-        tensor = self._left.pop(name)
-        require(tensor.dtype.kind == "f", f"{name} holds {tensor.dtype} values, not floating-point weights")
-        tensor = tensor.astype(np.float32, copy=False)
-        limits.check_tensor(name, tensor, *shape)
-        return tensor
+        return as_weights(name, self._left.pop(name), *shape).astype(np.float32, copy=False)
 
     def weight(self, module: str, *shape: int | None) -> np.ndarray:
         """With its weight norm folded in, if it has one."""
         if f"{module}.weight_v" not in self:
             return self.take(f"{module}.weight", *shape)
-        direction = self.take(f"{module}.weight_v", *shape).astype(np.float64)
-        norm = np.sqrt(np.square(direction).sum(tuple(range(1, direction.ndim)), keepdims=True))
-        require(norm.all(), f"{module}.weight_v has a row of zeros, which weight norm cannot scale")
-        weight: np.ndarray = direction * (self.take(f"{module}.weight_g", *norm.shape) / norm)
-        return weight.astype(np.float32)
+        direction = self.take(f"{module}.weight_v", *shape)
+        gain = self.take(f"{module}.weight_g", len(direction), *(1,) * (direction.ndim - 1))
+        try:
+            return weight_norm(gain, direction)
+        except InputError as error:
+            raise InputError(f"{module}.{error}") from None
 
     def matrix(self, module: str, outputs: int | None, inputs: int | None) -> np.ndarray:
         """A 1x1 convolution's weight."""
@@ -101,8 +98,8 @@ class Tensors:
         return self.take(name, size) if name in self else np.zeros(size, np.float32)
 
     def network(self, layers: list[dict[str, np.ndarray]], **fields: Any) -> Network:
-        fields |= {name: np.stack([layer.pop(name) for layer in layers]) for name in list(layers[0])}
         fields |= {name: self._stored(value) for name, value in fields.items() if isinstance(value, np.ndarray)}
+        fields |= {name: [self._stored(layer[name]) for layer in layers] for name in layers[0]}
         return Network(**fields)
 
     def conditioner(self, stages: list[Stage], margin: int = 0) -> Conditioner:
@@ -114,8 +111,4 @@ class Tensors:
         require(not self._left, f"its family has no place for {names}; was it trained with modified code?")
 
     def _stored(self, tensor: np.ndarray) -> np.ndarray:
-        return np.array(tensor, self.dtype, order="C")
-
-
-def check_derived(what: str, values: int) -> None:
-    require(values <= MAX_DERIVED, f"{what} would take {values:,} values, and the limit is {MAX_DERIVED:,}")
+        return tensor.astype(self.dtype, copy=False)

@@ -8,7 +8,8 @@ import numpy as np
 
 from vocoder.errors import require
 from vocoder.model import limits
-from vocoder.model.limits import check_choice, check_integer, check_number, check_tensor
+from vocoder.model.arrays import DERIVED, as_weights, settle
+from vocoder.model.limits import check_choice, check_integer, check_number
 
 ACTIVATIONS = ("none", "relu", "gelu")  # kernels number them in this order
 
@@ -21,7 +22,7 @@ class Stage:
     """
 
     weight: np.ndarray  # [U, out, taps, in / groups]
-    bias: np.ndarray  # [out]
+    bias: np.ndarray = DERIVED  # [out]
     left: int = 0  # taps that look back; one is the present and the rest look ahead
     groups: int = 1
     edge: str = "zero"  # or "replicate": what lies beyond the input's ends
@@ -30,8 +31,9 @@ class Stage:
     residual: bool = False
 
     def __post_init__(self) -> None:
-        check_tensor("a stage's weight", self.weight, None, None, None, None)
-        check_tensor("a stage's bias", self.bias, self.outputs)
+        settle(self, weight=as_weights("a stage's weight", self.weight, None, None, None, None))
+        bias = np.zeros(self.outputs, self.weight.dtype) if self.bias is None else self.bias
+        settle(self, bias=as_weights("a stage's bias", bias, self.outputs))
         check_integer("a stage's left context", self.left, 0, self.taps - 1)
         check_integer("a stage's groups", self.groups, 1, self.outputs)
         check_integer("a stage's width", max(self.inputs, self.outputs), 1, limits.MAX_WIDTH)
@@ -69,6 +71,9 @@ class Conditioner:
     margin: int = 0  # frames replicated at each end before the first stage, whose output is then dropped
 
     def __post_init__(self) -> None:
+        listed = isinstance(self.stages, list | tuple) and all(isinstance(stage, Stage) for stage in self.stages)
+        require(listed, "a conditioner takes a list of stages, such as conv1d and conv_transpose1d make")
+        settle(self, stages=tuple(self.stages))
         check_integer("the number of stages", len(self.stages), 1, limits.MAX_STAGES)
         check_integer("the hop", self.hop, 1, limits.MAX_HOP)
         widest = max(np.cumprod([stage.unfold for stage in self.stages]) * [stage.outputs for stage in self.stages])

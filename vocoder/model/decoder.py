@@ -1,13 +1,14 @@
 """The way from the network's samples to audio, and back."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from vocoder.errors import require
-from vocoder.model.limits import check_number, check_tensor
+from vocoder.model.arrays import as_weights, settle
+from vocoder.model.limits import check_number
 
 # The modified fourth-order Pade approximation of exp that defines SPTK's MLSA filter, highest power first.
 PADE = (5.656279e-4, 1.170221e-2, 1.067005e-1, 4.999273e-1, 1.0)
@@ -30,13 +31,19 @@ class Decoder:
         check_number("gain", self.gain, 1e-9, 1e9)
         check_number("mlsa_alpha", self.mlsa_alpha, -0.95, 0.95)
         if self.table is not None:
-            check_tensor("decoder.table", self.table, None)
+            settle(self, table=as_weights("decoder.table", self.table, None))
             require(not self.mu, "a decoder has a table or a mu, not both")
             require((self.table[1:] >= self.table[:-1]).all(), "decoder.table must ascend")
         if self.mlsa is not None:
-            check_tensor("decoder.mlsa", self.mlsa, None)
+            settle(self, mlsa=as_weights("decoder.mlsa", self.mlsa, None))
             require(2 <= len(self.mlsa) <= 256, f"an MLSA filter has 2 to 256 coefficients, not {len(self.mlsa)}")
             require(np.abs(self.mlsa).max() < 20, "the MLSA filter's coefficients are too large for it to be stable")
+
+    def for_classes(self, classes: int) -> "Decoder":
+        """Without a table, classes are equal steps from -1 to 1 of mu-law, whose mu is by default the last class."""
+        if self.table is not None or not classes:
+            return self
+        return replace(self, table=mu_law_expand(np.linspace(-1, 1, classes), self.mu or classes - 1), mu=0.0)
 
     def tensors(self) -> dict[str, np.ndarray]:
         named = {"decoder.table": self.table, "decoder.mlsa": self.mlsa}

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import safetensors
 
 from vocoder.errors import InputError, require
@@ -34,44 +33,37 @@ def read(path: PathLike) -> Model:
 
 
 def _model(settings: dict[str, Any], tensors: Tensors) -> Model:
-    unused, conditioner, recipe = dict(tensors), settings["conditioner"], settings["recipe"]
-    require(isinstance(settings["speakers"], list), "its list of speakers is damaged")
+    conditioner, recipe = settings["conditioner"], settings["recipe"]
     parts: dict[str, Any] = {
-        "network": _network(settings["network"], unused),
-        "conditioner": None if conditioner is None else _conditioner(conditioner, unused),
-        "decoder": Decoder(
-            table=unused.pop("decoder.table", None), mlsa=unused.pop("decoder.mlsa", None), **settings["decoder"]
-        ),
+        "network": _network(settings["network"], tensors),
+        "conditioner": None if conditioner is None else _conditioner(conditioner, tensors),
+        "decoder": Decoder(table=tensors.get("decoder.table"), mlsa=tensors.get("decoder.mlsa"), **settings["decoder"]),
         "recipe": None if recipe is None else Recipe(**recipe),
-        "stats": unused.pop("stats", None),
-        "speakers": tuple(settings["speakers"]),
+        "stats": tensors.get("stats"),
     }
+    model = Model(**settings | parts)
+    used = model.tensors()
+    for name, tensor in used.items():  # a script may leave things to their defaults, but a file is whole
+        limits.check_tensor(name, tensors.get(name), *tensor.shape)
+    unused = sorted(tensors.keys() - used.keys())
     require(not unused, f"it holds a tensor that no part of the model uses: {next(iter(unused), ''):.80}")
-    return Model(**settings | parts)
+    return model
 
 
 def _network(settings: dict[str, Any], tensors: Tensors) -> Network:
     layers = len(settings["dilations"])
     limits.check_integer("the number of layers", layers, 1, limits.MAX_LAYERS)
-    parts: dict[str, Any] = {name: tensors.pop(name, None) for name in INPUT_TENSORS + HEAD_TENSORS}
-    parts |= {name: _stack(name, layers, tensors) for name in LAYER_TENSORS}
-    parts |= {"dilations": tuple(settings["dilations"]), "start": tuple(settings["start"])}
-    parts["sampler"] = Sampler(**settings["sampler"])
+    parts: dict[str, Any] = {name: tensors.get(name) for name in INPUT_TENSORS + HEAD_TENSORS}
+    for name in LAYER_TENSORS:
+        present = f"layers.0.{name}" in tensors
+        parts[name] = [tensors.get(f"layers.{layer}.{name}") for layer in range(layers)] if present else None
+    parts |= {"start": tuple(settings["start"]), "sampler": Sampler(**settings["sampler"])}
     return Network(**settings | parts)
-
-
-def _stack(kind: str, layers: int, tensors: Tensors) -> np.ndarray | None:
-    names = [f"layers.{layer}.{kind}" for layer in range(layers)]
-    if names[0] not in tensors:
-        return None
-    for name in names:
-        limits.check_tensor(name, tensors.get(name), *tensors[names[0]].shape)
-    return np.stack([tensors.pop(name) for name in names])
 
 
 def _conditioner(settings: dict[str, Any], tensors: Tensors) -> Conditioner:
     stages = tuple(
-        Stage(weight=tensors.pop(f"conditioner.{index}.weight"), bias=tensors.pop(f"conditioner.{index}.bias"), **stage)
+        Stage(weight=tensors[f"conditioner.{index}.weight"], bias=tensors[f"conditioner.{index}.bias"], **stage)
         for index, stage in enumerate(settings["stages"])
     )
     return Conditioner(stages, settings["margin"])

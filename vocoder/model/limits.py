@@ -19,6 +19,7 @@ MAX_HOP = 1 << 14
 MAX_FRAME_VALUES = 1 << 23  # that any stage makes of one frame
 MAX_CONTEXT = 1024  # frames on either side
 MAX_SAMPLE_RATE = 768_000
+MAX_DERIVED = 1 << 26  # values in something that a converter builds from smaller tensors
 
 
 def check_integer(name: str, value: object, low: int, high: int) -> None:
@@ -34,6 +35,10 @@ def check_number(name: str, value: object, low: float = -1e30, high: float = 1e3
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     valid = isinstance(value, str | int) and value in choices  # 1.0 and NumPy's True equal a choice, but are not one
     require(valid, f"{name} must be one of {', '.join(map(str, choices))}, not {value!r:.40}")
+
+
+def check_derived(what: str, values: int) -> None:
+    require(values <= MAX_DERIVED, f"{what} would take {values:,} values, and the limit is {MAX_DERIVED:,}")
 
 
 def check_tensor(name: str, tensor: object, *shape: int | None) -> None:

@@ -8,18 +8,21 @@ import numpy as np
 from vocoder.errors import InputError, require
 from vocoder.files import PathLike
 from vocoder.model import container, limits
+from vocoder.model.arrays import DERIVED, as_weights, settle
 from vocoder.model.conditioner import Conditioner
 from vocoder.model.decoder import Decoder
-from vocoder.model.limits import check_choice, check_integer, check_tensor
+from vocoder.model.limits import check_choice, check_integer
 from vocoder.model.network import Network
 from vocoder.model.recipe import Recipe
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
+    """`conditioner` may be given as a list of stages, and `recipe` in any form that names one."""
+
     network: Network
-    conditioner: Conditioner | None  # None: the model takes projected conditioning, L x 2H values a sample
-    decoder: Decoder
+    conditioner: Conditioner | None = None  # None: the model takes projected conditioning, L x 2H values a sample
+    decoder: Decoder = DERIVED
     sample_rate: int
     recipe: Recipe | None = None  # None: its input is no mel that can be made from audio here
     stats: np.ndarray | None = None  # [2, bins] mean and deviation, where the recipe is standardised and they are known
@@ -28,6 +31,7 @@ class Model:
     match_mel: bool = False  # whether, by default, its audio is filtered until its own mel is the input
 
     def __post_init__(self) -> None:
+        self._settle_parts()
         shape, table, speaker_bias = self.network.shape, self.decoder.table, self.network.speaker_bias
         check_integer("the sample rate", self.sample_rate, 1, limits.MAX_SAMPLE_RATE)
         made = self.conditioner.stages[-1].outputs if self.conditioner else 0
@@ -40,11 +44,25 @@ class Model:
         if self.recipe is not None:
             require(self.recipe.bins == self.bins, f"the recipe has {self.recipe.bins} bins, the model {self.bins}")
         if self.stats is not None:
-            check_tensor("stats", self.stats, 2, self.bins)
+            settle(self, stats=as_weights("stats", self.stats, 2, self.bins))
             require((self.stats[1] > 0).all(), "the deviations in stats must be positive")
         check_choice("match_mel", self.match_mel, (False, True))
         if self.match_mel and (reason := self.why_not_analysable()):
             raise InputError(f"this model cannot have mel matching: {reason}")
+
+    def _settle_parts(self) -> None:
+        require(isinstance(self.network, Network), "a model's network must be a Network")
+        require(isinstance(self.decoder, Decoder | None), "a model's decoder must be a Decoder")
+        require(isinstance(self.speakers, list | tuple), "a model's speakers must be a list of names")
+        settle(
+            self, decoder=(self.decoder or Decoder()).for_classes(self.network.shape.A), speakers=tuple(self.speakers)
+        )
+        if not isinstance(self.conditioner, Conditioner | None):
+            settle(self, conditioner=Conditioner(self.conditioner))
+        if not isinstance(self.recipe, Recipe | None):
+            from vocoder.mel.recipes import find_recipe  # which imports this package
+
+            settle(self, recipe=find_recipe(self.recipe))
 
     @property
     def bins(self) -> int:

@@ -1,18 +1,20 @@
 """The autoregressive network and the rule that draws a sample from its outputs."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vocoder.errors import require
 from vocoder.model import limits
+from vocoder.model.arrays import DERIVED, as_array, as_weights, settle
 from vocoder.model.limits import check_choice, check_integer, check_number, check_tensor
 
 # Tensors with one entry a layer, in the order in which a step uses them.
 LAYER_TENSORS = ("taps", "condition", "gate_bias", "speaker_bias", "residual", "residual_bias", "skip", "skip_bias")
 INPUT_TENSORS = ("embedding", "embedding_bias")
 HEAD_TENSORS = ("hidden", "hidden_bias", "output", "output_bias")
+_MATRICES = ("condition", "residual", "skip", "hidden", "output")
 
 
 class Shape(NamedTuple):
@@ -57,38 +59,40 @@ class Sampler:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Network:
-    """Matrices are [out, in]. Along an axis of taps, the oldest comes first and the newest last."""
+    """Matrices are [out, in]. Along an axis of taps, the oldest comes first and the newest last.
 
-    embedding: np.ndarray  # [E, A, R] tables; for scalar samples [1, 1, R], multiplied by the sample
-    embedding_bias: np.ndarray  # [R]
+    A tensor is an array or a torch tensor of any float type, and one that has L first may be a list of the layers'.
+    A matrix may keep a 1x1 convolution's last axis. A bias that is None is zeros.
+    """
+
+    embedding: np.ndarray  # [E, A, R] tables, or [A, R] for one; for scalar samples A is 1, and the sample multiplies
+    embedding_bias: np.ndarray = DERIVED  # [R]
     embedding_tanh: bool = False
     dilations: tuple[int, ...]
     taps: np.ndarray  # [L, K, 2H, R]
     condition: np.ndarray | None = None  # [L, 2H, C]; None where the conditioning arrives projected
-    gate_bias: np.ndarray  # [L, 2H]
+    gate_bias: np.ndarray = DERIVED  # [L, 2H]
     speaker_bias: np.ndarray | None = None  # [L, speakers, 2H]
-    residual: np.ndarray  # [L, R, H]; the last layer's has no effect
-    residual_bias: np.ndarray  # [L, R]
+    residual: np.ndarray  # [L, R, H]; the last layer's has no effect, and a list may leave it out
+    residual_bias: np.ndarray = DERIVED  # [L, R]
     residual_scale: float = 1.0
     skip: np.ndarray  # [L, S, H]
-    skip_bias: np.ndarray  # [L, S]
+    skip_bias: np.ndarray = DERIVED  # [L, S]
     hidden: np.ndarray  # [M, S]
-    hidden_bias: np.ndarray  # [M]
+    hidden_bias: np.ndarray = DERIVED  # [M]
     output: np.ndarray  # [O, M]
-    output_bias: np.ndarray  # [O]
+    output_bias: np.ndarray = DERIVED  # [O]
     sampler: Sampler = Sampler()
-    start: tuple[float | None, ...]  # [E] samples that precede the first; None embeds to nothing
+    start: tuple[float | None, ...] = DERIVED  # [E] samples before the first, or silence; None embeds to nothing
     priming: int = 0  # steps before the first sample, on its conditioning, each forced to start[-1]
 
     def __post_init__(self) -> None:
-        check_tensor("taps", self.taps, None, None, None, None)
-        check_tensor("skip", self.skip, None, None, None)
-        check_tensor("output", self.output, None, None)
-        check_tensor("embedding", self.embedding, None, None, None)
-        if self.condition is not None:
-            check_tensor("condition", self.condition, len(self.taps), self.taps.shape[2], None)
+        self._settle_weights()
         self._check_sizes()
-        self._check_tensors()
+        self._settle_biases()
+        shape = self.shape
+        silence = (shape.A // 2 if shape.A else 0.0,) * shape.E
+        settle(self, start=silence if self.start is None else _plain("start", self.start))
         self._check_settings()
 
     @property
@@ -117,9 +121,41 @@ class Network:
                     named[f"layers.{layer}.{name}"] = stack[layer]
         return named | {name: getattr(self, name) for name in HEAD_TENSORS}
 
+    def _settle_weights(self) -> None:
+        """The sizes come first from the matrices, which PyTorch lays out as we do, so that the blame falls rightly."""
+        settle(self, dilations=_plain("dilations", self.dilations))
+        layers = len(self.dilations)
+        check_integer("the number of layers", layers, 1, limits.MAX_LAYERS)
+        for name in ("embedding", "taps", *_MATRICES):
+            if name != "condition" or self.condition is not None:
+                settle(self, **{name: _tensor(name, getattr(self, name), layers)})
+        check_tensor("residual", self.residual, layers, None, None)
+        L, R, H = self.residual.shape
+        check_tensor("skip", self.skip, L, None, H)
+        check_tensor("taps", self.taps, L, None, 2 * H, R)
+        if self.condition is not None:
+            check_tensor("condition", self.condition, L, 2 * H, None)
+        check_tensor("hidden", self.hidden, None, self.skip.shape[1])
+        check_tensor("output", self.output, None, len(self.hidden))
+        require(isinstance(self.sampler, Sampler), f"sampler must be a Sampler, not {self.sampler!r:.40}")
+        settle(self, embedding=self.embedding[None] if self.embedding.ndim == 2 else self.embedding)
+        check_tensor("embedding", self.embedding, None, len(self.output) if self.sampler.kind == "softmax" else 1, R)
+
+    def _settle_biases(self) -> None:
+        L, _, R, H, S, M, O, *_ = self.shape  # noqa: E741
+        shapes = {"embedding_bias": (R,), "hidden_bias": (M,), "output_bias": (O,)}
+        for name, shape in (shapes | {"gate_bias": (L, 2 * H), "residual_bias": (L, R), "skip_bias": (L, S)}).items():
+            zeros, given = np.zeros(shape, self.taps.dtype), getattr(self, name)
+            if name in LAYER_TENSORS and isinstance(given, list | tuple):
+                given = [zeros[0] if bias is None else bias for bias in given]
+            settle(self, **{name: zeros if given is None else _tensor(name, given, L)})
+            check_tensor(name, getattr(self, name), *shape)
+        if self.speaker_bias is not None:
+            settle(self, speaker_bias=_tensor("speaker_bias", self.speaker_bias, L))
+            check_tensor("speaker_bias", self.speaker_bias, L, None, 2 * H)
+
     def _check_sizes(self) -> None:
         shape = self.shape
-        check_integer("the number of layers", shape.L, 1, limits.MAX_LAYERS)
         check_integer("the number of taps", shape.K, 1, limits.MAX_TAPS)
         check_integer("the number of input taps", shape.E, 1, 3 if shape.A else 1)
         check_integer("the number of outputs", shape.O, 2, limits.MAX_CLASSES)
@@ -128,25 +164,8 @@ class Network:
             check_integer(f"the number of {name} channels", width, 1, limits.MAX_WIDTH)
         check_integer("the number of conditioning channels", shape.C, 0, limits.MAX_WIDTH)
 
-    def _check_tensors(self) -> None:
-        L, K, R, H, S, M, O, _, E, A = self.shape  # noqa: E741
-        require(self.taps.shape == (L, K, 2 * H, R), f"the gate has {self.taps.shape[2]} rows, not two equal halves")
-        check_tensor("embedding", self.embedding, E, A or 1, R)
-        check_tensor("embedding_bias", self.embedding_bias, R)
-        check_tensor("gate_bias", self.gate_bias, L, 2 * H)
-        if self.speaker_bias is not None:
-            check_tensor("speaker_bias", self.speaker_bias, L, None, 2 * H)
-        check_tensor("residual", self.residual, L, R, H)
-        check_tensor("residual_bias", self.residual_bias, L, R)
-        check_tensor("skip", self.skip, L, S, H)
-        check_tensor("skip_bias", self.skip_bias, L, S)
-        check_tensor("hidden", self.hidden, M, S)
-        check_tensor("hidden_bias", self.hidden_bias, M)
-        check_tensor("output_bias", self.output_bias, O)
-
     def _check_settings(self) -> None:
         shape = self.shape
-        require(len(self.dilations) == shape.L, f"there are {len(self.dilations)} dilations for {shape.L} layers")
         for dilation in self.dilations:
             check_integer("a dilation", dilation, 1, limits.MAX_DILATION)
         check_integer("the size of a stream's history", sum(self.history_rows) * shape.R, 0, limits.MAX_HISTORY)
@@ -162,3 +181,27 @@ class Network:
                 check_integer("a start class", sample, 0, shape.A - 1)
             elif sample is not None:
                 check_number("a start sample", sample)
+
+
+def _plain(name: str, values: Any) -> tuple[Any, ...]:
+    """Python's own numbers, which a file's JSON can hold."""
+    require(np.iterable(values), f"{name} must be a list of numbers, not {values!r:.40}")
+    return tuple(as_array(value, name).tolist() if hasattr(value, "dtype") else value for value in values)
+
+
+def _tensor(name: str, given: Any, layers: int) -> np.ndarray:
+    """One array, with the layers' stacked and a matrix's last axis of 1 dropped."""
+    stacked = name in LAYER_TENSORS
+    if stacked and isinstance(given, list | tuple) and given:
+        parts = [as_weights(f"layers.{layer}.{name}", part) for layer, part in enumerate(given)]
+        for layer, part in enumerate(parts):
+            check_tensor(f"layers.{layer}.{name}", part, *parts[0].shape)
+        if name.startswith("residual") and len(parts) == layers - 1:
+            parts.append(np.zeros_like(parts[0]))
+        tensor = np.stack(parts)
+    else:
+        tensor = np.atleast_1d(as_weights(name, given))
+    require(
+        not stacked or len(tensor) == layers, f"there are {layers} dilations for the {len(tensor)} layers of {name}"
+    )
+    return tensor[..., 0] if name in _MATRICES and tensor.shape[2 + stacked :] == (1,) else tensor

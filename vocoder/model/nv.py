@@ -6,7 +6,7 @@ import numpy as np
 
 from vocoder.errors import VocoderWarning
 from vocoder.model import limits
-from vocoder.model.decoder import Decoder, mu_law_expand
+from vocoder.model.decoder import Decoder
 
 
 def dilations(layers: int, max_dilation: int) -> tuple[int, ...]:
@@ -27,7 +27,7 @@ def embedding(previous: np.ndarray, current: np.ndarray) -> np.ndarray:
 
 def decoder(classes: int) -> Decoder:
     limits.check_integer("the number of classes", classes, 2, limits.MAX_CLASSES)
-    return Decoder(table=mu_law_expand(np.linspace(-1, 1, classes), classes - 1).astype(np.float32))
+    return Decoder().for_classes(classes)
 
 
 def assumed_sample_rate() -> int:
