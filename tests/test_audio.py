@@ -1,5 +1,8 @@
 import contextlib
+import io
 import os
+import struct
+import warnings
 
 import numpy as np
 import pytest
@@ -20,6 +23,72 @@ def test_the_extension_names_the_format_and_the_header_the_rate(tmp_path, name, 
     audio, rate = read_audio(tmp_path / name)
     assert (soundfile.info(tmp_path / name).format, rate, os.listdir(tmp_path)) == (container, 22_050, [name])
     np.testing.assert_allclose(audio, syllables(), atol=error)
+
+
+@pytest.mark.parametrize("format", ["wav", "FLAC", ".ogg"])
+def test_a_binary_file_gets_what_a_path_does_and_need_not_seek(tmp_path, format):
+    write_audio(tmp_path / "audio", syllables()[:9000], 22_050, format)
+    ours, theirs = os.pipe()
+    with open(ours, "rb") as source:
+        with open(theirs, "wb") as sink:
+            write_audio(sink, syllables()[:9000], 22_050, format)
+        audio, rate = soundfile.read(io.BytesIO(source.read()), dtype="float32")
+    assert rate == 22_050 and soundfile.info(tmp_path / "audio").format == format.strip(".").upper()
+    np.testing.assert_array_equal(audio, read_audio(tmp_path / "audio")[0])
+
+
+@pytest.mark.parametrize(
+    ("target", "format", "words"),
+    [(io.BytesIO(), None, "give a format"), (io.BytesIO(), "mp3", "'mp3'"), (io.StringIO(), "wav", "binary file")],
+)
+def test_a_file_must_be_binary_and_have_a_format(target, format, words):
+    with pytest.raises(InputError, match=words):
+        write_audio(target, [0.0], 8000, format)
+    assert not target.getvalue()
+
+
+@pytest.mark.parametrize("batch", [[np.zeros(90), np.ones(90)], (np.zeros(90), np.ones(70)), np.zeros((2, 1, 90))])
+def test_two_results_of_a_batch_are_not_averaged(tmp_path, batch):
+    with pytest.raises(InputError, match="each result of a batch by itself"):
+        write_audio(tmp_path / "a.wav", batch, 8000)
+    write_audio(tmp_path / "a.wav", batch[:1], 8000)
+    assert soundfile.info(tmp_path / "a.wav").frames == 90
+
+
+def test_an_mp3_of_a_low_bit_rate_is_what_one_read_gives(tmp_path):
+    noisy = np.tile(syllables(), 4) + np.random.default_rng(0).normal(0, 0.01, 4 * len(syllables()))
+    soundfile.write(tmp_path / "a.mp3", noisy, 44_100, compression_level=0.99, bitrate_mode="CONSTANT")
+    whole = soundfile.read(tmp_path / "a.mp3", dtype="float32")[0]
+    assert len(whole) > 100_000
+    np.testing.assert_array_equal(read_audio(tmp_path / "a.mp3")[0], whole)
+
+
+@pytest.mark.parametrize("container", ["WAV", "WAVEX", "RF64", "W64", "AIFF", "AU"])
+def test_a_file_cut_short_of_its_header_is_warned_of(tmp_path, container):
+    soundfile.write(tmp_path / "a", syllables(), 22_050, "PCM_16", format=container)
+    whole = read_audio(tmp_path / "a")[0]
+    os.truncate(tmp_path / "a", os.path.getsize(tmp_path / "a") - 2000)
+    with pytest.warns(VocoderWarning, match="cut short, 2,000 bytes") as caught:
+        audio = read_audio(tmp_path / "a")[0]
+    assert len(caught) == 1 and len(audio) < len(whole)
+    np.testing.assert_array_equal(audio, whole[: len(audio)])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("riff", "data"), [(2**32 - 1,) * 2, (0x7FFFF024, 0x7FFFF000), (2**31 + 36, 2**31), (36, 0), (0, 0)]
+)
+def test_a_streamed_wav_with_no_length_is_read_whole_and_quietly(tmp_path, riff, data):
+    write_audio(path := tmp_path / "a.wav", syllables(), 22_050)
+    whole, saved = read_audio(path)[0], path.read_bytes()
+    path.write_bytes(saved[:4] + struct.pack("<I", riff) + saved[8:40] + struct.pack("<I", data) + saved[44:])
+    np.testing.assert_array_equal(read_audio(path)[0], whole)
+
+
+@pytest.mark.parametrize("stem", ["x" * 251, "é" * 120, "音" * 80])
+def test_the_longest_names(tmp_path, stem):
+    write_audio(tmp_path / f"{stem}.wav", [0.0], 8000)
+    assert os.listdir(tmp_path) == [f"{stem}.wav"]
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac"])
@@ -110,5 +179,6 @@ def test_a_damaged_file_ends_in_audio_or_our_own_error(tmp_path, name, data):
     for place, byte in data.draw(st.lists(st.tuples(places, st.integers(0, 255)), max_size=4)):
         damaged[place] = byte
     (tmp_path / name).write_bytes(damaged[: data.draw(st.none() | places)])
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(InputError), warnings.catch_warnings():
+        warnings.simplefilter("ignore", VocoderWarning)
         assert np.isfinite(read_audio(tmp_path / name)[0]).all()

@@ -1,47 +1,71 @@
 """Audio in and out: files, callers' arrays and sample rates."""
 
+import io
 import numbers
 import os
+import re
 import struct
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from vocoder.errors import InputError, require
-from vocoder.files import PathLike, replacing
-from vocoder.mel.arrays import as_array, warn
+from vocoder.arrays import as_array
+from vocoder.errors import InputError, require, warn
+from vocoder.files import PathLike, reading, replacing
 from vocoder.model.limits import MAX_SAMPLE_RATE
 
 READ_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64", ".sph")
 FORMATS = {".wav": ("WAV", "PCM_16"), ".flac": ("FLAC", "PCM_16"), ".ogg": ("OGG", "VORBIS")}
 MAX_SAMPLES = 1 << 29  # of one recording that is analysed: three hours at 48 kHz
 _MAX_CHANNELS = 64
-_MAX_WAV_SAMPLES = (1 << 31) - 32  # its header counts bytes in 32 bits
+_MAX_WAV_SAMPLES = (1 << 31) - 64  # its header counts bytes in 32 bits
 _MAX_VORBIS_RATE = 200_000  # libvorbis crashes above this
 _BLOCK = 1 << 15  # libvorbis keeps a whole block on the stack
+_NO_LENGTH = 0x7FFF0000  # programs that stream a WAV claim this many bytes or more, or none
+_CLAIM = re.compile(r"(RIFF|riff|Riff size|data|SSND|Data Size) *: (\d+) \(should be (\d+)\)")  # in libsndfile's log
+
+# What `synth` calls itself in a file's software tag. In a WAV that follows the samples, so they begin at byte 44.
+_MARK = "vocoder synth"
+WAV_MARK = struct.pack("<4sI4s4sI14s", b"LIST", 26, b"INFO", b"ISFT", 14, _MARK.encode())
 
 
 def read_audio(path: PathLike) -> tuple[np.ndarray, int]:
     """Mono float32, and its rate."""
+    blocks, total = [np.empty(0, np.float32)], 0
+    with reading(path) as (file, size), _open_sound(file, size) as sound:
+        # In blocks, because a header may claim any length.
+        while len(block := sound.read(_BLOCK, dtype="float32", always_2d=True)):
+            total += len(block)
+            require(total <= MAX_SAMPLES, f"it has over {MAX_SAMPLES:,} samples; cut it into parts")
+            require(np.isfinite(block).all(), "it holds NaN or infinity")
+            blocks.append(block.mean(1, dtype=np.float64).astype(np.float32))
+        for chunk, claimed, found in _CLAIM.findall(sound.extra_info):
+            slack = 8 if chunk == "RIFF" else 1  # some programs count that chunk's own header, or a byte of padding
+            if int(found) + slack < int(claimed) < _NO_LENGTH:
+                lacking, seconds = int(claimed) - int(found), total / sound.samplerate
+                warn(f"{path} is cut short, {lacking:,} bytes before its header says; its {seconds:.2f} s are used")
+                break
+        return np.concatenate(blocks), sound.samplerate
+
+
+def _open_sound(file: BinaryIO, size: int) -> Any:
     import soundfile
 
-    blocks, total = [np.empty(0, np.float32)], 0
+    class Sequential(soundfile.SoundFile):
+        def seekable(self) -> bool:
+            return False  # or soundfile seeks after every read, and an MP3 loses the bits that its frames share
+
+    source: Any = file.fileno()
+    head = file.read(4096)
+    if head.startswith(b"RIFF") and head[4:8] != (size - 8).to_bytes(8, "little")[:4] and b"data\0\0\0\0" in head:
+        source = io.BytesIO(head.replace(b"data\0\0\0\0", b"data\xff\xff\xff\xff", 1) + file.read(2 * MAX_SAMPLES))
+    os.lseek(file.fileno(), 0, os.SEEK_SET)
     try:
-        with open(path, "rb") as file, soundfile.SoundFile(file.fileno(), closefd=False) as sound:
-            # In blocks, because a header may claim any length.
-            while len(block := sound.read(_BLOCK, dtype="float32", always_2d=True)):
-                total += len(block)
-                require(total <= MAX_SAMPLES, f"{path} has over {MAX_SAMPLES:,} samples; cut it into parts")
-                require(np.isfinite(block).all(), f"{path} holds NaN or infinity")
-                blocks.append(block.mean(1, dtype=np.float64).astype(np.float32))
-            return np.concatenate(blocks), sound.samplerate
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+        return Sequential(source, closefd=False)
     except soundfile.LibsndfileError as error:
         reason = error.error_string.rstrip(".")
-        raise InputError(f"cannot read {path} as audio ({reason}); give a WAV, FLAC, Ogg or MP3 file") from error
+        raise InputError(f"cannot read it as audio ({reason}); give a WAV, FLAC, Ogg or MP3 file") from error
 
 
 def as_mono(audio: Any) -> np.ndarray:
@@ -81,39 +105,61 @@ def resample(audio: np.ndarray, from_rate: int, to_rate: int) -> np.ndarray:
     return np.asarray(soxr.resample(audio, float(from_rate), to_rate))
 
 
-def write_audio(path: PathLike, audio: Any, rate: int) -> None:
-    """In the format that the extension names, whole or not at all."""
-    require(isinstance(path, str | os.PathLike), f"a file is named by its path, not by a {type(path).__name__}")
-    suffix, mono = Path(path).suffix.lower(), as_mono(audio)
-    require(suffix in FORMATS, f"cannot tell the format of {path}; end its name with one of {', '.join(FORMATS)}")
+def write_audio(
+    target: PathLike | BinaryIO, audio: Any, rate: int, format: str | None = None, *, marked: bool = False
+) -> None:
+    """To a path, whole or not at all, or to a binary file. `format` is wav, flac or ogg; by default, the extension's.
+
+    Only `synth` marks its audio, since it replaces what is marked.
+    """
+    is_path = isinstance(target, str | os.PathLike)
+    is_file = hasattr(target, "write") and not isinstance(target, io.TextIOBase)
+    require(is_path or is_file, f"audio goes to a path or a binary file, not to a {type(target).__name__}")
+    name = os.fspath(target) if isinstance(target, str | os.PathLike) else str(getattr(target, "name", "the file"))
+    suffix = (os.path.splitext(name)[1] if format is None else "." + str(format).lstrip(".")).lower()
+    cure = f"end its name with one of {', '.join(FORMATS)}, or give a format: wav, flac or ogg"
+    require(suffix in FORMATS, f"cannot tell the format of {name}{f' from {format!r:.20}' if format else ''}; {cure}")
+    mono = _one_signal(audio)
     require(suffix != ".ogg" or rate <= _MAX_VORBIS_RATE, f"Ogg Vorbis cannot hold {rate} Hz; write a .wav")
-    require(suffix != ".wav" or len(mono) <= _MAX_WAV_SAMPLES, f"{path} would pass WAV's limit of 4 GB; write a .flac")
-    require(suffix != ".flac" or len(mono), f"there is no audio for {path}, and FLAC cannot be empty; write a .wav")
+    require(suffix != ".wav" or len(mono) <= _MAX_WAV_SAMPLES, f"{name} would pass WAV's limit of 4 GB; write a .flac")
+    require(suffix != ".flac" or len(mono), f"there is no audio for {name}, and FLAC cannot be empty; write a .wav")
+    if isinstance(target, str | os.PathLike):
+        with replacing(target) as scratch, open(scratch, "wb") as file:
+            file.writelines(_encoded(mono, rate, suffix, marked))
+    else:
+        for piece in _encoded(mono, rate, suffix, marked):
+            target.write(piece)
+
+
+def _one_signal(audio: Any) -> np.ndarray:
+    cure = "a file takes one signal, so save each result of a batch by itself"
+    if isinstance(audio, list | tuple) and len(audio) > 1 and getattr(audio[0], "ndim", 0) > 0:
+        raise InputError(f"the audio is a list of {len(audio)} arrays; {cure}")
+    array = as_array(audio, "the audio")
+    require(array.squeeze().ndim <= 1, f"the audio has the shape {array.shape}; {cure}")
+    return as_mono(array)
+
+
+def _encoded(mono: np.ndarray, rate: int, suffix: str, marked: bool) -> Iterable[bytes]:
     blocks = (mono[start : start + _BLOCK] for start in range(0, len(mono), _BLOCK))
-    with replacing(path) as scratch, open(scratch, "wb") as file:
-        if suffix == ".wav":
-            file.write(wav_header(len(mono), rate))
-            file.writelines(to_pcm(block).tobytes() for block in blocks)
-        else:
-            _write_compressed(file, blocks, rate, suffix)
-
-
-def _write_compressed(file: BinaryIO, blocks: Iterable[np.ndarray], rate: int, suffix: str) -> None:
+    if suffix == ".wav":
+        yield wav_header(len(mono), rate, marked=marked)
+        yield from (to_pcm(block).tobytes() for block in blocks)
+        yield WAV_MARK if marked else b""
+        return
     import soundfile
 
+    # In memory, because libsndfile seeks back, and hides why a write failed.
     container, subtype = FORMATS[suffix]
     try:
-        with soundfile.SoundFile(file.fileno(), "w", rate, 1, subtype, format=container, closefd=False) as sound:
+        with soundfile.SoundFile(packed := io.BytesIO(), "w", rate, 1, subtype, format=container) as sound:
+            if marked:
+                sound.software = _MARK
             for block in blocks:
                 sound.write(block.clip(-1, 1) if container == "OGG" else to_pcm(block))
-    except (soundfile.LibsndfileError, AssertionError) as error:  # soundfile asserts that a write was whole
-        raise OSError(f"libsndfile failed: {getattr(error, 'error_string', 'a short write')}") from error
-    finally:
-        # libsndfile hides the cause of a failed write, and the failure too when it closes. One more write shows both.
-        size = file.seek(0, os.SEEK_END)
-        file.write(bytes(4096))
-        file.flush()
-        file.truncate(size)
+    except soundfile.LibsndfileError as error:
+        raise InputError(f"cannot make {container} at {rate} Hz ({error.error_string}); write a .wav") from error
+    yield packed.getvalue()
 
 
 def to_pcm(audio: np.ndarray) -> np.ndarray:
@@ -121,8 +167,8 @@ def to_pcm(audio: np.ndarray) -> np.ndarray:
     return np.rint(audio * 32768).clip(-32768, 32767).astype("<i2")
 
 
-def wav_header(samples: int, rate: int) -> bytes:
-    """For 16-bit mono that goes where nothing can seek back."""
+def wav_header(samples: int, rate: int, *, marked: bool = False) -> bytes:
+    """For 16-bit mono that goes where nothing can seek back. If it is `marked`, `WAV_MARK` follows the samples."""
     size = 2 * min(samples, _MAX_WAV_SAMPLES)
-    layout = struct.pack("<IHHIIHH", 16, 1, 1, rate, 2 * rate, 2, 16)
-    return b"RIFF" + struct.pack("<I", 36 + size) + b"WAVEfmt " + layout + b"data" + struct.pack("<I", size)
+    layout, whole = struct.pack("<IHHIIHH", 16, 1, 1, rate, 2 * rate, 2, 16), 36 + size + marked * len(WAV_MARK)
+    return b"RIFF" + struct.pack("<I", whole) + b"WAVEfmt " + layout + b"data" + struct.pack("<I", size)

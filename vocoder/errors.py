@@ -1,5 +1,13 @@
 """What the package raises and warns with."""
 
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
 
 class VocoderError(Exception):
     """Any failure. The message names the cause and, where there is one, the cure."""
@@ -16,3 +24,20 @@ class VocoderWarning(UserWarning):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def warn(message: str) -> None:
+    """Points at the caller's own line: by default Python shows a warning once for each line."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, VocoderWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Bad input that the block finds is said to be `subject`'s."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from error.__cause__

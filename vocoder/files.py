@@ -1,13 +1,19 @@
-"""Finds the files that ship with the package, and writes others whole or not at all."""
+"""The one way to open a file that a user names, and the one way to write a file whole or not at all."""
 
 import contextlib
+import json
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
-from vocoder.errors import VocoderError
+from vocoder.errors import InputError, VocoderError, naming, require
 
 PathLike = str | os.PathLike[str]
+
+MAX_SWELLING = 16  # times a file's size, beyond FREE_BYTES
+FREE_BYTES = 1 << 24
 
 
 def shipped(folder: str) -> Path:
@@ -17,12 +23,62 @@ def shipped(folder: str) -> Path:
 
 
 @contextlib.contextmanager
+def reading(path: PathLike, limit: int = 1 << 63) -> Iterator[tuple[BinaryIO, int]]:
+    """Yields the file and its size, from 1 to `limit` bytes. Whatever goes wrong in the block is blamed on the file."""
+    with naming(path), _open(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        require(size, "it is empty")
+        require(size <= limit, f"it has {size:,} bytes, over the limit of {limit:,} for such a file")
+        try:
+            pointer = file.read(23) == b"version https://git-lfs"
+            require(not pointer, "it is only a Git LFS pointer; run `git lfs pull` to fetch the file itself")
+            file.seek(0)
+            yield file, size
+        except (VocoderError, Warning):
+            raise
+        except MemoryError:
+            raise InputError("there is not enough memory to read it") from None
+        except Exception as error:  # parsers answer bad bytes with nearly anything
+            cause = f"{type(error).__name__}: {error!s:.100}"
+            raise InputError(f"it is cut short or damaged ({cause}); fetch or save it again") from error
+
+
+def _open(path: PathLike) -> BinaryIO:
+    try:
+        require(stat.S_ISREG(os.stat(path).st_mode), "it is not a regular file")  # opening a pipe could wait for ever
+        return open(path, "rb")
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read it: {getattr(error, 'strerror', error)}") from None
+
+
+def as_text(data: bytes, errors: str) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
+class Allowance:
+    """The bytes that a file may still unfold into."""
+
+    def __init__(self, file_size: int) -> None:
+        self._file_size = file_size
+        self._left = FREE_BYTES + MAX_SWELLING * file_size
+
+    def spend(self, size: int) -> None:
+        require(size >= 0, "it claims a negative size")
+        self._left -= size
+        require(
+            self._left >= 0,
+            f"it claims to hold over {MAX_SWELLING} times its {self._file_size:,} bytes, so it is damaged or swollen",
+        )
+
+
+@contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a scratch path that becomes `path` if the block succeeds, and disappears if it does not."""
-    target = Path(os.path.realpath(path))
+    target = os.path.realpath(path) if os.path.islink(path) else path
     if os.path.exists(target) and not os.path.isfile(target):  # a device or a pipe would be replaced, not written to
         raise VocoderError(f"cannot write {path}: it exists, and is not a regular file")
-    scratch = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.part")
+    scratch = Path(os.path.dirname(target), f".vocoder-{os.urandom(8).hex()}.part")
     try:
         yield scratch
         os.replace(scratch, target)

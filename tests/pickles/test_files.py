@@ -14,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vocoder import VocoderError
-from vocoder.pickles import Instance, load_joblib, load_torch
+from vocoder.files import reading
+from vocoder.pickles import Instance, load_torch, read_pickle
 
 both_formats = pytest.mark.parametrize("zipped", [False, True])
 
@@ -22,6 +23,11 @@ both_formats = pytest.mark.parametrize("zipped", [False, True])
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "saved.pt"
+
+
+def load_pickle(path):
+    with reading(path) as (file, size):
+        return read_pickle(file, size)
 
 
 def rewrite(path, change, compression=zipfile.ZIP_STORED):
@@ -83,6 +89,17 @@ def test_a_file_from_a_gpu_on_a_big_endian_machine_and_then_compressed(path):
     assert load_torch(path).tolist() == [0, 1, 2, 3]
 
 
+def test_a_file_saved_without_checksums_is_read_and_one_with_them_is_checked(path):
+    torch.save(torch.arange(4.0), path)
+    path.write_bytes(path.read_bytes().replace(np.float32(3).tobytes(), np.float32(4).tobytes()))
+    with pytest.raises(VocoderError, match="CRC"):
+        load_torch(path)
+    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+        torch.save(torch.arange(4.0), path)
+    assert {entry.CRC for entry in zipfile.ZipFile(path).infolist()} == {0}
+    assert load_torch(path).tolist() == [0, 1, 2, 3]
+
+
 @pytest.mark.parametrize("writer", ["legacy", "zip", "pickle"])
 def test_no_code_runs(path, tmp_path, writer):
     class MakesAFolder:
@@ -93,7 +110,7 @@ def test_no_code_runs(path, tmp_path, writer):
         path.write_bytes(pickle.dumps(MakesAFolder()))
     else:
         torch.save(MakesAFolder(), path, _use_new_zipfile_serialization=writer == "zip")
-    found = (load_joblib if writer == "pickle" else load_torch)(path)
+    found = (load_pickle if writer == "pickle" else load_torch)(path)
     assert isinstance(found, Instance)
     assert found.name.endswith(".mkdir")
     assert not (tmp_path / "made").exists()
@@ -151,20 +168,20 @@ def test_a_joblib_file_that_swells(path):
     with gzip.open(path, "wb", compresslevel=1) as file:
         file.writelines([bytes(1 << 20)] * 64)
     with refused_cheaply("swell", memory=40 << 20):
-        load_joblib(path)
+        load_pickle(path)
 
 
 @pytest.mark.parametrize("opcode", [pickle.BINBYTES8, pickle.BYTEARRAY8, pickle.BINUNICODE8])
 def test_a_length_that_claims_more_than_the_file_holds(path, opcode):
     path.write_bytes(opcode + struct.pack("<Q", 1 << 33) + b"abc.")
     with refused_cheaply("cut short"):
-        load_joblib(path)
+        load_pickle(path)
 
 
 @pytest.mark.parametrize("nesting", [pickle.TUPLE1 * 100_000, (pickle.DUP + pickle.TUPLE2) * 100], ids=["deep", "wide"])
 def test_keys_that_could_not_be_hashed_in_time(path, nesting):
     path.write_bytes(pickle.EMPTY_DICT + pickle.NONE + nesting + pickle.NEWTRUE + pickle.SETITEM + pickle.STOP)
-    assert list(load_joblib(path).values()) == [True]
+    assert list(load_pickle(path).values()) == [True]
 
 
 def test_any_run_of_operations(path):
@@ -176,7 +193,7 @@ def test_any_run_of_operations(path):
     def check(operations):
         path.write_bytes(b"NNN(NN" + b"".join(operations) + pickle.STOP)
         with contextlib.suppress(VocoderError):
-            found = load_joblib(path)
+            found = load_pickle(path)
             assert found is None or isinstance(found, int | str | tuple | list | dict | Instance)
 
     check()

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from vocoder.arrays import as_array, is_tensor
 from vocoder.errors import InputError, require
-from vocoder.mel.arrays import FRAMES_FIRST, Orientation, as_array, is_tensor
+from vocoder.mel.arrays import FRAMES_FIRST, Orientation
 from vocoder.mel.recipes import find_recipe
 from vocoder.model import Model
 

@@ -170,7 +170,7 @@ def _read_npy(file: IO[bytes], size: int) -> np.ndarray | None:
 def _read_npz(file: IO[bytes], size: int) -> dict[str, np.ndarray]:
     import zipfile
 
-    from vocoder.pickles import Allowance
+    from vocoder.files import Allowance
 
     arrays = {}
     with zipfile.ZipFile(file) as archive:

@@ -1,6 +1,7 @@
 """Reads pickled files as plain data. Nothing that they name is imported or called."""
 
-from vocoder.pickles.files import load_joblib, load_torch
-from vocoder.pickles.reader import Allowance, Instance
+from vocoder.files import Allowance
+from vocoder.pickles.files import load_torch, read_pickle, read_torch
+from vocoder.pickles.reader import Instance
 
-__all__ = ["Allowance", "Instance", "load_joblib", "load_torch"]
+__all__ = ["Allowance", "Instance", "load_torch", "read_pickle", "read_torch"]

@@ -1,22 +1,18 @@
 """The containers that PyTorch and joblib put around a pickle."""
 
 import bz2
-import contextlib
 import io
 import lzma
 import mmap
-import os
-import stat
 import zipfile
 import zlib
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 
 from vocoder.errors import InputError, require
-from vocoder.files import PathLike
-from vocoder.pickles.reader import FREE_BYTES, Allowance, Instance, Reader
+from vocoder.files import FREE_BYTES, Allowance, PathLike, reading
+from vocoder.pickles.reader import Instance, Reader
 
 _MAGIC = 0x1950A86A20F9469CFC6C  # the first pickle of a file from before PyTorch 1.6
 _BLOCK = 1 << 20  # values read at a time
@@ -29,46 +25,39 @@ _STORAGES = {
 
 
 def load_torch(path: PathLike) -> Any:
+    with reading(path) as (file, size):
+        return read_torch(file, size)
+
+
+def read_torch(file: IO[bytes], size: int) -> Any:
     """What `torch.save` wrote, in either format, from any device.
 
     Tensors become NumPy arrays with their own strides (bfloat16 as float32), and other objects become `Instance`s.
     """
-    with _reading(path) as (file, size):
-        if file.read(4) == b"PK\x03\x04":
-            return _load_zip(file, size)
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as stream:  # its reads allocate only what exists
-            return _load_legacy(stream, size)
+    file.seek(0)
+    if file.read(4) == b"PK\x03\x04":
+        return _load_zip(file, size)
+    with _mapped(file) as stream:
+        return _load_legacy(stream, size)
 
 
-def load_joblib(path: PathLike) -> Any:
-    """A small file from `joblib.dump` or `pickle.dump`, compressed or not."""
-    with _reading(path) as (file, size):
-        require(size <= FREE_BYTES, f"it has {size:,} bytes, far too many for statistics")
-        data = file.read()
-        if decompressor := _decompressor(data):
-            data = decompressor.decompress(data, FREE_BYTES + 1)
-            require(len(data) <= FREE_BYTES, f"its {size:,} bytes swell to over {FREE_BYTES:,}")
-        return Reader(io.BytesIO(data), Allowance(size)).load()
+def read_pickle(file: IO[bytes], size: int) -> Any:
+    """What `pickle.dump` or `joblib.dump` wrote from here on, compressed or not."""
+    start = file.tell()
+    with _mapped(file) as stream:
+        if decompressor := _decompressor(stream[start : start + 8]):
+            data = decompressor.decompress(stream[start : start + FREE_BYTES], FREE_BYTES + 1)
+            require(
+                max(size, len(data)) <= FREE_BYTES, f"it would swell to over {FREE_BYTES:,} bytes; save it unpacked"
+            )
+            return Reader(io.BytesIO(data), Allowance(size)).load()
+        stream.seek(start)
+        return Reader(stream, Allowance(size)).load()
 
 
-@contextlib.contextmanager
-def _reading(path: PathLike) -> Iterator[tuple[BinaryIO, int]]:
-    try:
-        status = os.stat(path)
-        require(stat.S_ISREG(status.st_mode), "it is not a file")
-        require(status.st_size, "it is empty")
-        with open(path, "rb") as file:
-            pointer = file.read(23) == b"version https://git-lfs"
-            require(not pointer, "it is a Git LFS pointer; run `git lfs pull` to fetch the file itself")
-            file.seek(0)
-            yield file, status.st_size
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except Exception as error:  # bad bytes can end in nearly any exception, here and in zipfile
-        cause = f"{type(error).__name__}: {error!s:.100}"
-        raise InputError(f"{path} is cut short or damaged ({cause}); fetch or save it again") from error
+def _mapped(file: IO[bytes]) -> mmap.mmap:
+    """Its reads allocate only what exists."""
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _decompressor(data: bytes) -> Any:
@@ -132,7 +121,7 @@ def _load_legacy(stream: Any, size: int) -> Any:
     return result
 
 
-def _load_zip(file: BinaryIO, size: int) -> Any:
+def _load_zip(file: IO[bytes], size: int) -> Any:
     with zipfile.ZipFile(file) as archive:
         entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
         require("data.pkl" in entries, f"{_NOT_TORCH}; if it is a zip of other files, unpack it first")
@@ -140,6 +129,9 @@ def _load_zip(file: BinaryIO, size: int) -> Any:
         methods = {entry.compress_type for entry in entries.values()}
         require(methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}, "it is compressed in a way that torch never is")
         Allowance(size).spend(sum(entry.file_size for entry in entries.values()))
+        if not any(entry.CRC for entry in entries.values()):  # torch's compute_crc32 was off
+            for entry in entries.values():
+                del entry.CRC  # zipfile checks an entry that has one
 
         def read(name: str) -> bytes:
             with archive.open(entries[name]) as stream:

@@ -14,30 +14,13 @@ from typing import Any
 import numpy as np
 
 from vocoder.errors import require
+from vocoder.files import Allowance
 
 MAX_OPERATIONS = 1 << 22  # a pickled module of a thousand layers has about a million
-MAX_SWELLING = 16  # times a file's size, beyond FREE_BYTES
-FREE_BYTES = 1 << 24
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _LITERAL = re.compile(r"(SHORT_)?(BIN)?(INT|LONG|FLOAT|STRING|UNICODE|BYTES|BYTEARRAY)\d?")
 _LITERALS = {opcode.name for opcode in pickletools.opcodes if _LITERAL.fullmatch(opcode.name)}
-
-
-class Allowance:
-    """The bytes that a file may still unfold into."""
-
-    def __init__(self, file_size: int) -> None:
-        self._file_size = file_size
-        self._left = FREE_BYTES + MAX_SWELLING * file_size
-
-    def spend(self, size: int) -> None:
-        require(size >= 0, "it claims a negative size")
-        self._left -= size
-        require(
-            self._left >= 0,
-            f"it claims to hold over {MAX_SWELLING} times its {self._file_size:,} bytes, so it is damaged or swollen",
-        )
 
 
 @dataclass(eq=False, repr=False)
@@ -172,10 +155,13 @@ class Reader:
         target = self._stack[-1]
         if not isinstance(target, Instance):
             return  # a state dict's `_metadata`
-        target.state, value = state, None
+        target.state = state
+        value: Any = None
         match target.name.rpartition(".")[2], state:
             case "_reconstruct", [_, shape, dtype, fortran, data] if _dtype(dtype):
                 value = self._array(data, dtype, shape, fortran is True)
+            case "_reconstruct", [_, shape, Instance(name="numpy.dtype", args=["O4" | "O8", *_]), _, list(objects)]:
+                value = objects if shape else objects[0]  # `np.save` wraps a dict in an array of no dimensions
             case "NumpyArrayWrapper", {"shape": shape, "dtype": dtype, "order": order}:
                 value = self._joblib_array(dtype, shape, order == "F", state.get("numpy_array_alignment_bytes"))
             case "Parameter" | "Variable", [np.ndarray() as data, *_]:  # before PyTorch 0.4

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.convert.originals import write_hdf5
+from tests.convert.originals import r9y9, write_hdf5
 from tests.convert.test_damage import damage
 from vocoder import VocoderError
-from vocoder.convert import stats
-from vocoder.convert.stats import read_stats
+from vocoder.formats import hdf5
+from vocoder.mel.stats import load_stats
 
 FRAMES = np.random.default_rng(0).normal(-2, 0.5, (50, 6))
 WANTED = np.stack([FRAMES.mean(0), FRAMES.std(0)])
@@ -32,14 +32,14 @@ def dump_scaler(path, compress=0, **changes):
 @pytest.mark.parametrize("compress", [0, "zlib", "gzip", "bz2", "xz", "lzma"])
 def test_a_scaler_from_joblib(path, compress):
     dump_scaler(path, compress)
-    np.testing.assert_allclose(read_stats(path), WANTED, rtol=1e-6)
+    np.testing.assert_allclose(load_stats(path), WANTED, rtol=1e-6)
 
 
 def test_a_scaler_that_does_half_the_job(path):
     dump_scaler(path, with_mean=False)
-    np.testing.assert_allclose(read_stats(path), [np.zeros(6), WANTED[1]], rtol=1e-6)
+    np.testing.assert_allclose(load_stats(path), [np.zeros(6), WANTED[1]], rtol=1e-6)
     dump_scaler(path, scale_=None)
-    np.testing.assert_allclose(read_stats(path), [WANTED[0], np.ones(6)], rtol=1e-6)
+    np.testing.assert_allclose(load_stats(path), [WANTED[0], np.ones(6)], rtol=1e-6)
 
 
 def test_a_cut_or_corrupted_scaler(path):
@@ -50,30 +50,44 @@ def test_a_cut_or_corrupted_scaler(path):
     def check(random):
         path.write_bytes(damage(whole, random))
         with contextlib.suppress(VocoderError):
-            assert read_stats(path).shape[0] == 2
+            assert load_stats(path).shape[0] == 2
 
     check()
 
 
 def test_hdf5_prefers_the_mels_statistics(path):
     write_hdf5(path, {"melspc/mean": WANTED[0], "melspc/scale": WANTED[1], "world/mean": [0], "world/scale": [1]})
-    np.testing.assert_allclose(read_stats(path), WANTED, rtol=1e-6)
+    np.testing.assert_allclose(load_stats(path), WANTED, rtol=1e-6)
+
+
+def test_coquis_pickled_dict(path):
+    stats = {"mel_mean": WANTED[0], "mel_std": WANTED[1], "linear_mean": np.ones(9), "audio_config": {"spec_gain": 1}}
+    with open(path, "wb") as file:
+        np.save(file, stats, allow_pickle=True)
+    np.testing.assert_allclose(load_stats(path), WANTED, rtol=1e-6)
+
+
+def test_convert_takes_an_npz_as_synth_does(tmp_path):
+    case = r9y9(tmp_path, 2, layers=2)
+    mean, deviation = wanted = case.convert().stats + 1
+    np.savez(tmp_path / "other.npz", mean=mean, std=deviation)
+    np.testing.assert_array_equal(case.convert(stats=tmp_path / "other.npz").stats, wanted)
 
 
 def test_kaldi_cmvn(path):
     sums = np.array([[*FRAMES.sum(0), 50], [*np.square(FRAMES).sum(0), 0]])
     path.write_bytes(b"\0BDM " + struct.pack("<bibi", 4, 2, 4, 7) + sums.tobytes())
-    np.testing.assert_allclose(read_stats(path), WANTED, rtol=1e-6)
+    np.testing.assert_allclose(load_stats(path), WANTED, rtol=1e-6)
     path.write_bytes(b"\0BDM " + struct.pack("<bibi", 4, 2, 4, 1 << 30) + sums.tobytes())
     with pytest.raises(VocoderError, match="cut short"):
-        read_stats(path)
+        load_stats(path)
 
 
 @pytest.mark.parametrize(
     ("layout", "message"),
     [
-        ({"shape": (1 << 36,), "chunks": (16,)}, "far more than statistics need"),
-        ({"shape": (4,), "maxshape": (None,), "chunks": (1 << 28,), "compression": "gzip"}, "far more than"),
+        ({"shape": (1 << 36,), "chunks": (16,)}, "over the limit"),
+        ({"shape": (4,), "maxshape": (None,), "chunks": (1 << 28,), "compression": "gzip"}, "over the limit"),
         ({"shape": (4,), "external": [("other.bin", 0, 16)]}, "kept in another file"),
     ],
 )
@@ -81,24 +95,24 @@ def test_hdf5_that_claims_more_than_it_holds(path, layout, message):
     with pytest.importorskip("h5py").File(path, "w") as file:
         file.create_dataset("mean", dtype="f4", **layout)
     with pytest.raises(VocoderError, match=message):
-        read_stats(path)
+        load_stats(path)
 
 
 def test_hdf5_that_is_never_finished_with(path, monkeypatch):
     write_hdf5(path, {"mean": [0], "scale": [1]})
-    monkeypatch.setattr(stats, "HDF5_SECONDS", 0)
+    monkeypatch.setattr(hdf5, "SECONDS", 0)
     with pytest.raises(VocoderError, match="did not end"):
-        read_stats(path)
+        load_stats(path)
 
 
 def test_npy_that_claims_more_than_it_holds(path):
     with open(path, "wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (2, 1 << 36)})
     with pytest.raises(VocoderError, match="cut short"):
-        read_stats(path)
+        load_stats(path)
 
 
 def test_a_deviation_of_zero_is_refused(tmp_path):
     np.save(tmp_path / "stats.npy", [[1, 2], [1, 0]])
-    with pytest.raises(VocoderError, match="deviations positive"):
-        read_stats(tmp_path / "stats.npy")
+    with pytest.raises(VocoderError, match="deviation above 0"):
+        load_stats(tmp_path / "stats.npy")

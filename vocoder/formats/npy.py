@@ -1,0 +1,81 @@
+"""NumPy's .npy and .npz. `np.load` would allocate whatever a header claims."""
+
+import functools
+import io
+import math
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from vocoder.errors import require
+from vocoder.files import Allowance
+from vocoder.formats.stored import Stored, check_claim, read_bytes
+
+MAGIC = npy.MAGIC_PREFIX
+_MAX_HEADER = 1 << 16
+
+
+def read_npy(file: IO[bytes], size: int) -> Any:
+    """A `Stored` array, or the dict or list that `np.save` pickled."""
+    shape, _, dtype = header = _header(file, size)
+    if dtype == np.dtype(object):
+        from vocoder.pickles import read_pickle
+
+        return read_pickle(file, size)
+    require(dtype.kind in "fiucb", "it holds text or records, not numbers; save a plain array")
+    check_claim(math.prod(shape) * dtype.itemsize, size - file.tell())
+    return Stored(shape, functools.partial(_values, file, file.tell(), *header))
+
+
+def read_npz(file: IO[bytes], size: int) -> dict[str, Stored]:
+    """Its arrays of numbers."""
+    import zipfile
+
+    archive, arrays = zipfile.ZipFile(file), {}
+    entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
+    Allowance(size).spend(sum(entry.file_size for entry in entries))
+
+    def load(entry: zipfile.ZipInfo) -> np.ndarray:
+        with archive.open(entry) as stream:
+            return np.asarray(read_npy(stream, entry.file_size))
+
+    for entry in entries:
+        name = entry.filename.removesuffix(".npy")
+        require(name not in arrays, f"it holds two arrays named {name!r:.60}")
+        # zipfile bounds only these two while it unpacks.
+        known = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        require(known, "it is compressed in a way that NumPy never is; save it with np.savez")
+        with archive.open(entry) as stream:
+            shape, _, dtype = _header(stream, entry.file_size)
+            if dtype.kind in "fiucb":
+                check_claim(math.prod(shape) * dtype.itemsize, entry.file_size - stream.tell())
+                arrays[name] = Stored(shape, functools.partial(load, entry))
+    return arrays
+
+
+def write_npy(file: IO[bytes], array: np.ndarray) -> None:
+    """`np.save` would report a full disk without its cause."""
+    array = np.ascontiguousarray(array)
+    npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(array))
+    file.write(array.ravel().data)
+
+
+def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether it is in Fortran's order, and the dtype."""
+    field = file.read(2 if npy.read_magic(file) == (1, 0) else 4)
+    length = int.from_bytes(field, "little")
+    require(length < min(size, _MAX_HEADER), "its header is cut short or damaged")
+    return _parsed(len(field), field + file.read(length))
+
+
+@functools.lru_cache(maxsize=2048)  # parsing takes longer than reading a mel, and a corpus has few lengths
+def _parsed(width: int, header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    shape, fortran, dtype = (npy.read_array_header_1_0 if width == 2 else npy.read_array_header_2_0)(io.BytesIO(header))
+    require(min(shape, default=0) >= 0, "it claims a negative size")
+    return shape, fortran, dtype
+
+
+def _values(file: IO[bytes], start: int, shape: tuple[int, ...], fortran: bool, dtype: np.dtype) -> np.ndarray:
+    file.seek(start)
+    return read_bytes(file, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape, order="F" if fortran else "C")
