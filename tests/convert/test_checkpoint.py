@@ -12,7 +12,7 @@ import torch
 from tests.convert import originals
 from vocoder import VocoderError
 from vocoder.convert import convert
-from vocoder.convert.stats import read_stats
+from vocoder.mel.stats import load_stats
 
 FAMILIES = {
     "nv": functools.partial(originals.nv_trained, form="state_dict", L=2),
@@ -28,7 +28,7 @@ def bare(request, tmp_path):
     case = FAMILIES[request.param](tmp_path)
     case.edit(lambda saved: dict(saved.get("state_dict") or saved.get("model") or saved))
     if request.param == "kan-bayashi":  # reading HDF5 starts a process, which is slow to do for every tensor
-        np.save(tmp_path / "stats.npy", read_stats(tmp_path / "stats.h5"))
+        np.save(tmp_path / "stats.npy", load_stats(tmp_path / "stats.h5"))
         case.options["stats"] = tmp_path / "stats.npy"
     return case
 
@@ -137,7 +137,7 @@ def test_finding_the_configuration(case, tmp_path):
         ({"sample_rate": 0}, "sample_rate must be a whole number"),
         ({"preset": "wavernn"}, "no preset wavernn; use autovc"),
         ({"preset": "nv-wavenet"}, "is for nv-wavenet checkpoints"),
-        ({"config": "absent.json"}, "absent.json: no such file"),
+        ({"config": "absent.json"}, "absent.json.*No such file"),
         ({"config": "hparams.py"}, "never run"),
         ({"config": 3}, "config must be a name or a path"),
         ({"stats": __file__}, "not standardised"),
@@ -149,7 +149,7 @@ def test_bad_options(case, options, message):
         case.convert(**options)
 
 
-@pytest.mark.parametrize(("source", "message"), [(None, "source must be"), ("absent.pth", "cannot read absent.pth")])
+@pytest.mark.parametrize(("source", "message"), [(None, "source must be"), ("absent.pth", "absent.pth.*No such file")])
 def test_bad_sources(source, message):
     with pytest.raises(VocoderError, match=message):
         convert(source)

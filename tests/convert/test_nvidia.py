@@ -50,17 +50,12 @@ def test_a_pickled_module_overrules_a_config_that_was_edited_since(tmp_path):
     case.check()
 
 
-def test_a_bare_state_dict_asks_for_each_thing_that_it_lost(tmp_path):
-    case, given = originals.nv_trained(tmp_path, form="state_dict"), {}
+def test_a_bare_state_dict_asks_for_all_that_it_lost(tmp_path):
+    case = originals.nv_trained(tmp_path, form="state_dict")
     (tmp_path / "config.json").unlink()
-    for name, flag, value in (
-        ("max_dilation", "--max-dilation", 2),
-        ("upsamp_stride", "--set upsamp_stride", 3),
-        ("sample_rate", "--sample-rate", 8000),
-    ):
-        with pytest.raises(VocoderError, match=f"cannot tell {name}; give {flag}.*config.json"):
-            case.convert(**given)
-        given[name] = value
+    with pytest.raises(VocoderError, match=r"--max-dilation N.*upsamp_stride=.*up to 8.*--sample-rate.*config\.json"):
+        case.convert()
+    given = {"max_dilation": 2, "upsamp_stride": 3, "sample_rate": 8000}
     with pytest.warns(VocoderWarning, match="cannot make mels"):
         assert case.check(case.convert(**given)).recipe is None
 

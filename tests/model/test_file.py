@@ -146,10 +146,10 @@ def test_a_newer_version_asks_for_an_upgrade_whatever_it_holds(saved):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda path: None, "no such model file"),
-        (Path.mkdir, "not a file"),
-        (os.mkfifo, "not a file"),
-        (Path.touch, "not a whole model file"),
+        (lambda path: None, "No such file"),
+        (Path.mkdir, "not a regular file"),
+        (os.mkfifo, "not a regular file"),
+        (Path.touch, "it is empty"),
         (lambda path: path.write_bytes(b"PK\x03\x04" + bytes(99)), "vocoder convert"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n"), "git lfs pull"),
         (lambda path: path.write_bytes(struct.pack("<Q", 1 << 62) + b"{}"), "not a whole model file"),

@@ -66,6 +66,7 @@ def depthwise(unfold, channels=1, taps=1, left=0):
         (MODEL, {"match_mel": True}, "cannot have mel matching: it has no mel recipe"),
         (MATCHED, {"sample_rate": 16_000}, "hop of 6 at 22050 Hz, but its audio a hop of 6 at 16000 Hz"),
         (MATCHED, {"recipe": replace(MATCHED.recipe, hop=8)}, "hop of 8 at 22050 Hz, but its audio a hop of 6"),
+        (MATCHED, {"recipe": replace(MATCHED.recipe, relative=True)}, "no level to match"),
         (MATCHED, {"stats": None}, "lacks their statistics"),
     ],
 )

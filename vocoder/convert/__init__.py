@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from vocoder.convert import kan_bayashi, nvidia, r9y9
-from vocoder.convert.checkpoint import CONFIG_NAMES, Checkpoint, is_safetensors, open_checkpoint, read_config
+from vocoder.convert.checkpoint import CONFIG_NAMES, Checkpoint, open_checkpoint, read_config, read_matrix
 from vocoder.convert.presets import PRESETS
 from vocoder.convert.settings import Settings
-from vocoder.convert.stats import read_matrix
-from vocoder.errors import InputError, require
+from vocoder.convert.source import check_source, point_to_averaged
+from vocoder.errors import naming, require
 from vocoder.files import PathLike
+from vocoder.formats.contents import file_kind
 from vocoder.model import Model
 from vocoder.model.load import load_model
 
@@ -38,31 +39,33 @@ def convert(
     for name, value in (files | {"source": source or 0, "preset": preset}).items():
         require(value is None or isinstance(value, str | os.PathLike), f"{name} must be a name or a path")
     path = Path(source)
-    if os.path.isdir(path) or is_safetensors(path):
+    with naming(source):
+        check_source(path)
+    if path.is_dir() or file_kind(path) == "model":
         options = {name: settings.pop(name, None) for name in ("max_dilation", "embed_tanh", "sample_rate")}
         unused = [name for name, value in (files | settings | {"preset": preset}).items() if value is not None]
         require(not unused, f"{source} is no checkpoint, so leave out {', '.join(unused)}")
         return load_model(path, **options)
     checkpoint = open_checkpoint(path)
-    try:
-        with np.errstate(all="ignore"):  # the model refuses whatever overflows
-            return _convert(checkpoint, _settings(checkpoint, config, preset, settings), stats, speaker_vectors)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+    with naming(source), np.errstate(all="ignore"):  # the model refuses whatever overflows
+        model = _convert(checkpoint, _settings(checkpoint, config, preset, settings), stats, speaker_vectors)
+    point_to_averaged(path)
+    return model
 
 
 def _convert(checkpoint: Checkpoint, settings: Settings, stats: PathLike | None, vectors: PathLike | None) -> Model:
     tensors, stats_path = checkpoint.tensors, Path(stats) if stats else checkpoint.stats_beside()
     require(vectors is None or checkpoint.family == "r9y9", "it takes no speaker vectors")
-    if checkpoint.family == "r9y9":
-        model = r9y9.convert(tensors, settings, stats_path, read_matrix(vectors) if vectors else None)
-    elif checkpoint.family == "kan-bayashi":
-        model = kan_bayashi.convert(tensors, settings, stats_path)
-    elif "embedding_curr" in tensors:
-        model = nvidia.convert_exported(tensors, settings)
-    else:
-        model = nvidia.convert_trained(tensors, settings)
-    tensors.check_all_taken()
+    with settings.gathering():
+        if checkpoint.family == "r9y9":
+            model = r9y9.convert(tensors, settings, stats_path, read_matrix(vectors) if vectors else None)
+        elif checkpoint.family == "kan-bayashi":
+            model = kan_bayashi.convert(tensors, settings, stats_path)
+        elif "embedding_curr" in tensors:
+            model = nvidia.convert_exported(tensors, settings)
+        else:
+            model = nvidia.convert_trained(tensors, settings)
+        tensors.check_all_taken()
     settings.finish()
     standardised = checkpoint.family == "kan-bayashi" or model.stats is not None
     require(standardised or not stats, "its mels are not standardised, so leave out --stats")

@@ -1,18 +1,20 @@
 """Opens a checkpoint: its family, its tensors, and the files beside it."""
 
 import contextlib
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vocoder.convert.tensors import Tensors, flatten
-from vocoder.errors import InputError, require
-from vocoder.files import PathLike
+from vocoder.convert.tensors import OtherDesign, Tensors, flatten
+from vocoder.errors import InputError, naming, require
+from vocoder.files import Allowance, PathLike
+from vocoder.formats.contents import file_kind, opening
+from vocoder.formats.stored import Stored
+from vocoder.mel.stats import MAX_BYTES
 from vocoder.model.json_file import read_json
-from vocoder.pickles import Allowance, Instance, load_torch
+from vocoder.pickles import Instance, load_torch
 
 # A tensor that only one family has. What precedes its name is a wrapper's, such as DataParallel's.
 _MARKS = {
@@ -59,8 +61,13 @@ class Checkpoint:
 
 
 def open_checkpoint(path: Path) -> Checkpoint:
-    root = load_torch(path)
     try:
+        root = load_torch(path)
+    except InputError as error:
+        if file_kind(path) == "torch":
+            raise
+        raise OtherDesign(str(error)) from None
+    with naming(path):
         entries = flatten(root)
         family, prefix = _recognise(entries)
         scope, holder = _holder(root, prefix)
@@ -70,8 +77,6 @@ def open_checkpoint(path: Path) -> Checkpoint:
             unreadable = isinstance(value, Instance) and value.name.startswith("torch._")
             require(not unreadable, f"{name} is no ordinary dense tensor; save the weights as float32 or float16")
         Allowance(path.stat().st_size).spend(sum(tensor.nbytes for tensor in tensors.values()))  # names can share one
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     module = entries.get(prefix[:-1], holder)
     attributes = dict(module.attributes if isinstance(module, Instance) else holder if isinstance(holder, dict) else {})
     match inside.get("upsample"):
@@ -83,7 +88,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
 def read_config(path: Path) -> dict[Any, Any]:
     """JSON, or the argument namespace that `torch.save` wrote."""
     require(path.suffix != ".py", f"{path} is code, which is never run; use a --preset, or give its values with --set")
-    if path.suffix != ".conf" and not _first_bytes(path).startswith((b"\x80", b"PK")):
+    if path.suffix != ".conf" and file_kind(path) != "torch":
         return read_json(path)
     saved = load_torch(path)
     values = saved.attributes if isinstance(saved, Instance) else saved
@@ -91,17 +96,18 @@ def read_config(path: Path) -> dict[Any, Any]:
     return dict(values)
 
 
+def read_matrix(path: PathLike) -> np.ndarray:
+    """A file's one array of real numbers, with a vector as one row."""
+    with opening(path, MAX_BYTES) as contents:
+        require(isinstance(contents, Stored | np.ndarray), "it must hold one array, as a .npy file does")
+        matrix = np.asarray(contents)
+        valid = matrix.dtype.kind in "fiu" and matrix.ndim in (1, 2) and matrix.size and np.isfinite(matrix).all()
+        require(valid, "it must hold a matrix of finite numbers")
+        return np.array(matrix, np.float64, ndmin=2)
+
+
 def is_safetensors(path: PathLike) -> bool:
-    return _first_bytes(path)[5:] == b'\0\0\0{"'
-
-
-def _first_bytes(path: PathLike) -> bytes:
-    """Nothing where it cannot be read; whatever reads it next says why."""
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(10)
-    return b""
+    return Path(path).stat().st_size > 0 and file_kind(path) == "model"
 
 
 def _recognise(entries: dict[str, Any]) -> tuple[str, str]:
@@ -114,11 +120,11 @@ def _recognise(entries: dict[str, Any]) -> tuple[str, str]:
     ][:16]
     found = [(f, prefix) for f, prefix in marked if any(name.startswith(prefix + _COMPANIONS[f]) for name in entries)]
     names = ", ".join([name for name, value in entries.items() if isinstance(value, np.ndarray)][:3])
-    require(
-        found,
-        "it is no checkpoint of nv-wavenet, r9y9's wavenet_vocoder or kan-bayashi's PytorchWaveNetVocoder"
-        + (f"; its tensors begin {names}" if names else "; it holds no named tensors"),
-    )
+    if not found:
+        raise OtherDesign(
+            "it is no checkpoint of nv-wavenet, r9y9's wavenet_vocoder or kan-bayashi's PytorchWaveNetVocoder"
+            + (f"; its tensors begin {names}" if names else "; it holds no named tensors")
+        )
     places = " and ".join(prefix[:-1] or "the top level" for _, prefix in found[:2])
     require(len(found) == 1, f"it holds more than one WaveNet, under {places}; save the one you want by itself")
     return found[0]

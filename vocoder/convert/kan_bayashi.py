@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from vocoder.convert.settings import Settings, warn
-from vocoder.convert.stats import feature_stats, read_datasets
+from vocoder.convert.settings import Settings, divisors
 from vocoder.convert.tensors import Tensors
 from vocoder.errors import require
 from vocoder.mel.recipes import RECIPES
+from vocoder.mel.stats import feature_stats, read_datasets
 from vocoder.model import Conditioner, Decoder, Model, Recipe, Stage, conv1d, conv_transpose2d, limits, upsample
 from vocoder.model.decoder import mu_law_expand
 
@@ -25,7 +25,10 @@ def convert(tensors: Tensors, settings: Settings, stats: Path | None) -> Model:
     require(K <= 3, f"its kernel_size is {K}, and a model can embed at most 3 past samples")
     limits.check_integer("the number of classes", A, 2, limits.MAX_CLASSES)
     layers = _layers(tensors, R, K)
-    bins, depth = layers[0]["condition"].shape[1], settings.integer("dilation_depth", 1, 21)
+    bins, depth = (
+        layers[0]["condition"].shape[1],
+        settings.integer("dilation_depth", 1, 21, allowed=divisors(len(layers))),
+    )
     repeat = settings.integer("dilation_repeat", 1, limits.MAX_LAYERS, max(len(layers) // depth, 1))
     require(
         len(layers) == depth * repeat,
@@ -48,20 +51,21 @@ def convert(tensors: Tensors, settings: Settings, stats: Path | None) -> Model:
     upsampler = tensors.conditioner([_upsampler(tensors, settings, bins)])
     settings.compare(n_aux=bins)
 
-    require(stats, "its features' statistics are in stats.h5, which is not beside it; name that with --stats")
-    assert stats
+    sample_rate = settings.sample_rate()
+    if stats is None:
+        raise settings.demand("its features' statistics", "--stats FILE (its stats.h5, which is not beside it)")
     datasets, kind = read_datasets(stats), settings.text("feature_type", "")
     kind, values = feature_stats(datasets, stats, kind)
     if coded := settings.flag("use_speaker_code", False):  # the code's columns may have no statistics
         values = np.concatenate([values, np.repeat([[0], [1]], max(bins - values.shape[1], 0), 1)], 1)
     require(values.shape[1] == bins, f"{stats} describes {values.shape[1]} features, but the model takes {bins}")
-    fields = {"sample_rate": settings.sample_rate(), "hop": upsampler.hop, "bins": bins}
+    fields = {"sample_rate": sample_rate, "hop": upsampler.hop, "bins": bins}
     table = mu_law_expand((2 * np.arange(A) - 1) / (A - 1) - 1, A - 1).astype(np.float32)
     return Model(
         network=network,
         conditioner=Conditioner((_standardising(values), *upsampler.stages)),
         decoder=Decoder(table=table, **_noise_shaping(settings, datasets, kind)),
-        sample_rate=settings.sample_rate(),
+        sample_rate=sample_rate,
         recipe=_recipe(settings, **fields) if kind == "melspc" and not coded else None,
         description="Converted from a PytorchWaveNetVocoder checkpoint",
     )
@@ -140,7 +144,7 @@ def _noise_shaping(settings: Settings, datasets: dict[str, np.ndarray], kind: st
     if "mcep/mean" in datasets:
         cepstrum = datasets["mcep/mean"]
         if rate == 16_000 and "mcep_alpha" not in settings:
-            warn(
+            settings.warn(
                 "stats.h5 has no mcep_alpha, so ESPnet's 0.42 is used; --set mcep_alpha=0.41 gives the ARCTIC recipes'"
             )
         alpha = settings.number("mcep_alpha", _ALPHAS.get(rate))
@@ -152,7 +156,7 @@ def _noise_shaping(settings: Settings, datasets: dict[str, np.ndarray], kind: st
         cure = "run its noise_shaping.py, which stores one" if kind == "melspc" else "--set mcep_alpha=VALUE makes one"
         require("use_noise_shaping" not in settings, f"stats.h5 holds no MLSA filter; {cure}")
         if whitened:
-            warn(f"it was trained on whitened speech, but stats.h5 holds no MLSA filter to undo that; {cure}")
+            settings.warn(f"it was trained on whitened speech, but stats.h5 holds no MLSA filter to undo that; {cure}")
         return {}
     return {"mlsa": _mlsa_coefficients(cepstrum, alpha), "mlsa_alpha": alpha}
 

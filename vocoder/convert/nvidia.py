@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vocoder.convert.settings import Settings, warn
+from vocoder.convert.settings import Settings
 from vocoder.convert.tensors import Tensors
 from vocoder.mel.recipes import RECIPES
 from vocoder.model import Model, Network, Recipe, conv_transpose1d, limits, nv
@@ -53,7 +53,8 @@ def convert_trained(tensors: Tensors, settings: Settings) -> Model:
     for layer, weight, bias in zip(layers, np.split(conditions, len(layers)), biases.reshape(-1, gate), strict=True):
         layer |= {"condition": weight, "gate_bias": layer["gate_bias"] + bias}
     network = _network(tensors, settings, _TRAINED, embedding, layers, settings.flag("embed_tanh", False))
-    hop = settings.integer("upsamp_stride", 1, min(window, limits.MAX_HOP))
+    longest = min(window, limits.MAX_HOP)
+    hop = settings.integer("upsamp_stride", 1, longest, allowed=f"the mel's hop, up to {longest}", stand_in=longest)
     settings.compare(n_layers=len(layers), hop_length=hop)
     return Model(
         network=network,
@@ -115,7 +116,9 @@ def _recipe(settings: Settings, **fields: Any) -> Recipe | None:
     if recipe := settings.named_recipe(**fields):
         return recipe
     if "filter_length" not in settings:
-        warn("without its config.json (--config) or --set filter_length=N, this model cannot make mels from audio")
+        settings.warn(
+            "without its config.json (--config) or --set filter_length=N, this model cannot make mels from audio"
+        )
         return None
     n_fft = settings.integer("filter_length", 2, 1 << 16)
     return dataclasses.replace(

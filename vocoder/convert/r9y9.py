@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from vocoder.convert import r9y9_upsamplers
-from vocoder.convert.settings import Settings, warn
-from vocoder.convert.stats import read_stats
+from vocoder.convert.settings import Settings, divisors
 from vocoder.convert.tensors import Tensors
 from vocoder.errors import require
 from vocoder.mel.recipes import RECIPES
+from vocoder.mel.stats import load_stats
 from vocoder.model import Decoder, Model, Recipe, Sampler, limits
 from vocoder.model.decoder import mu_law_expand
 
@@ -57,7 +57,7 @@ def convert(tensors: Tensors, settings: Settings, stats: Path | None, vectors: n
         decoder=_decoder(settings, classes, old),
         sample_rate=settings.sample_rate(),
         recipe=recipe,
-        stats=_stats(stats, bins) if recipe and recipe.standardised else None,
+        stats=_stats(settings, stats, bins) if recipe and recipe.standardised else None,
         speakers=tuple(map(str, range(0 if table is None else len(table)))),
         description=f"Converted from a wavenet_vocoder {'0.1' if old else '0.2'} checkpoint",
     )
@@ -124,7 +124,7 @@ def _if_omitted(settings: Settings, name: str, default: Any) -> Any:
 
 
 def _dilations(settings: Settings, layers: int) -> tuple[int, ...]:
-    stacks = settings.integer("stacks", 1, limits.MAX_LAYERS)
+    stacks = settings.integer("stacks", 1, limits.MAX_LAYERS, allowed=divisors(layers), stand_in=layers)
     require(layers % stacks == 0, f"its {layers} layers do not make {stacks} stacks; are the settings another model's?")
     return tuple(1 << index % (layers // stacks) for index in range(layers))
 
@@ -151,10 +151,14 @@ def _decoder(settings: Settings, classes: int, old: bool) -> Decoder:
     fields: dict[str, Any] = {}
     if classes:
         if settings.text("input_type", "mulaw-quantize") != "mulaw-quantize":
-            warn("the tensors take classes, whatever input_type says; check that the settings are this checkpoint's")
+            settings.warn(
+                "the tensors take classes, whatever input_type says; check that the settings are this checkpoint's"
+            )
         mu = classes if old else classes - 1
         fields["table"] = mu_law_expand(2 * np.arange(classes) / mu - 1, mu).astype(np.float32)
-    elif settings.text("input_type", choices=("raw", "mulaw")) == "mulaw":
+    elif (
+        settings.text("input_type", choices=("raw", "mulaw"), allowed="raw, or mulaw with quantize_channels") == "mulaw"
+    ):
         fields["mu"] = settings.integer("quantize_channels", 2, 1 << 24) - (0 if old else 1)
     if not old:
         unset = "" if settings.declared("postprocess") else _if_omitted(settings, "postprocess", "")
@@ -166,7 +170,9 @@ def _decoder(settings: Settings, classes: int, old: bool) -> Decoder:
 
 def _recipe(settings: Settings, old: bool, **fields: Any) -> Recipe | None:
     if settings.integer("num_mels", 1, limits.MAX_WIDTH, fields["bins"]) != fields["bins"]:
-        warn(f"it takes {fields['bins']} features a frame, which is not num_mels, so it cannot make them from audio")
+        settings.warn(
+            f"it takes {fields['bins']} features a frame, which is not num_mels, so it cannot make them from audio"
+        )
         return None
     n_fft, nyquist = settings.integer("fft_size", 2, 1 << 16, 1024), fields["sample_rate"] / 2
     fmax = settings.number("fmax", nyquist if settings.declared("fmax") else min(7600, nyquist))
@@ -177,13 +183,14 @@ def _recipe(settings: Settings, old: bool, **fields: Any) -> Recipe | None:
             RECIPES["r9y9-0.1"],
             window_length=n_fft,
             peak=settings.number("rescaling_max", 0.999) * settings.flag("rescaling", True),
+            addend=settings.number("addend", 0),
             floor=10 ** (least / 20),
             scale=20 / math.log(10) / -least,
             offset=1 + reference / least,
             **fields,
         )
     if settings.text("window", "hann") not in ("hann", "hanning"):
-        warn("its mels use a window other than Hann, so it cannot make them from audio")
+        settings.warn("its mels use a window other than Hann, so it cannot make them from audio")
         return None
     window = settings.integer("win_length", -1 << 16, 1 << 16, min(1024, n_fft))
     if window < 0:
@@ -192,10 +199,10 @@ def _recipe(settings: Settings, old: bool, **fields: Any) -> Recipe | None:
     return dataclasses.replace(RECIPES["r9y9-0.2"], window_length=window, highpass=highpass, **fields)
 
 
-def _stats(path: Path | None, bins: int) -> np.ndarray | None:
+def _stats(settings: Settings, path: Path | None, bins: int) -> np.ndarray | None:
     if path is None:
-        warn("without meanvar.joblib (--stats) this model takes standardised mels only, and cannot make them")
+        settings.warn("without meanvar.joblib (--stats) this model takes standardised mels only, and cannot make them")
         return None
-    stats = read_stats(path)
+    stats = load_stats(path)
     require(stats.shape[1] == bins, f"{path} has statistics for {stats.shape[1]} bins, but the model takes {bins}")
     return stats

@@ -19,6 +19,16 @@ MAX_NAME = 256
 _RENAMED = {"parametrizations.weight.original0": "weight_g", "parametrizations.weight.original1": "weight_v"}
 
 
+class OtherDesign(InputError):
+    """The checkpoint is of no family that is known, or departs from the one that it resembles."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]}. This is another design than `vocoder convert` knows; "
+            "docs/writing-a-converter.md shows how a short script converts any WaveNet"
+        )
+
+
 def flatten(root: Any) -> dict[str, Any]:
     """Every tensor and module in nested dicts, lists and pickled modules, by its dotted name."""
     found, pending, entries = {}, [("", root)], itertools.count()
@@ -67,13 +77,15 @@ class Tensors:
         """How many numbers from 0 up make `pattern` a tensor's or a module's name."""
         names = map(pattern.format, itertools.count())
         count = next(index for index, name in enumerate(names) if name not in self and not self.has(name))
-        require(count, f"the tensor {pattern.format(0)} is missing")
+        if not count:
+            raise OtherDesign(f"the tensor {pattern.format(0)} is missing")
         limits.check_integer("the number of layers", count, 1, limits.MAX_LAYERS)
         return count
 
     def take(self, name: str, *shape: int | None) -> np.ndarray:
         """A None in `shape` admits any size."""
-        require(name in self, f"the tensor {name} is missing")
+        if misfit := limits.misfit(name, self._left.get(name), *shape):
+            raise OtherDesign(misfit)
         return as_weights(name, self._left.pop(name), *shape).astype(np.float32, copy=False)
 
     def weight(self, module: str, *shape: int | None) -> np.ndarray:
@@ -108,7 +120,8 @@ class Tensors:
 
     def check_all_taken(self) -> None:
         names = ", ".join(sorted(self._left)[:4]) + (", ..." if len(self._left) > 4 else "")
-        require(not self._left, f"its family has no place for {names}; was it trained with modified code?")
+        if self._left:
+            raise OtherDesign(f"its family has no place for {names}")
 
     def _stored(self, tensor: np.ndarray) -> np.ndarray:
         return tensor.astype(self.dtype, copy=False)

@@ -2,22 +2,19 @@
 
 import hashlib
 import json
-import os
-import stat
 from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from vocoder.errors import require
+from vocoder.errors import InputError, require
 from vocoder.files import PathLike, replacing
 from vocoder.model import limits
 
 # A setting that an earlier version lacks takes its field's default, so that default must keep the earlier meaning.
 FORMAT_VERSION = 2
 METADATA_KEY = "vocoder"
-_LFS_POINTER = b"version https://git-lfs"
 
 Tensors = dict[str, np.ndarray]
 
@@ -30,21 +27,17 @@ def write(path: PathLike, settings: dict[str, Any], tensors: Tensors) -> None:
 
 
 def read(path: PathLike) -> tuple[dict[str, Any], Tensors]:
-    _check_file(path)
-    with safetensors.safe_open(path, "numpy") as file:
-        header = _header(file.metadata() or {})
-        tensors = {name: _tensor(file, name) for name in file.keys()}  # noqa: SIM118 (not iterable)
+    """Inside `files.reading`."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = _header(file.metadata() or {})
+            tensors = {name: _tensor(file, name) for name in file.keys()}  # noqa: SIM118 (not iterable)
+    except safetensors.SafetensorError as error:
+        raise InputError(
+            f"it is not a whole model file ({error}). If it is a checkpoint, run `vocoder convert` on it first"
+        ) from None
     require(header["checksum"] == checksum(header["model"], tensors), "it is damaged: its checksum does not match")
     return header["model"], tensors
-
-
-def _check_file(path: PathLike) -> None:
-    status = os.stat(path)
-    require(stat.S_ISREG(status.st_mode), "it is not a file on a disk")  # opening a pipe could wait for ever
-    size, most = status.st_size, limits.MAX_FILE_BYTES
-    require(size <= most, f"it has {size:,} bytes, over the limit of {most:,} for a model")
-    with open(path, "rb") as file:
-        require(file.read(len(_LFS_POINTER)) != _LFS_POINTER, "it is only a Git LFS pointer; run `git lfs pull`")
 
 
 def _tensor(file: Any, name: str) -> np.ndarray:
@@ -54,7 +47,11 @@ def _tensor(file: Any, name: str) -> np.ndarray:
 
 
 def _header(metadata: dict[str, str]) -> dict[str, Any]:
-    require(METADATA_KEY in metadata, "these tensors are not a vocoder model; `vocoder convert` makes one")
+    require(
+        METADATA_KEY in metadata,
+        "these tensors are not a vocoder model. `vocoder convert` makes one of a checkpoint that torch.save wrote, "
+        "and docs/writing-a-converter.md shows how to for other files and for a WaveNet of another design",
+    )
     header: dict[str, Any] = json.loads(metadata[METADATA_KEY])
     version = header["format_version"]
     limits.check_integer("the format version", version, 1, 1 << 30)

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import safetensors
-
-from vocoder.errors import InputError, require
-from vocoder.files import PathLike
+from vocoder.errors import require
+from vocoder.files import PathLike, reading
 from vocoder.model import container, limits
 from vocoder.model.conditioner import Conditioner, Stage
 from vocoder.model.container import Tensors
@@ -16,20 +14,8 @@ from vocoder.model.recipe import Recipe
 
 
 def read(path: PathLike) -> Model:
-    try:
+    with reading(path, limits.MAX_FILE_BYTES):
         return _model(*container.read(path))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such model file") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except safetensors.SafetensorError as error:
-        raise InputError(
-            f"{path} is not a whole model file ({error}). If it is a checkpoint, run `vocoder convert` on it first"
-        ) from None
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path}: its settings are damaged ({type(error).__name__}: {error})") from None
 
 
 def _model(settings: dict[str, Any], tensors: Tensors) -> Model:

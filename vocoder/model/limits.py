@@ -1,10 +1,8 @@
 """Bounds on a model, set far above real use, and the checks that every part of one shares."""
 
-import math
-
 import numpy as np
 
-from vocoder.errors import require
+from vocoder.errors import InputError, require
 
 MAX_FILE_BYTES = 1 << 32
 MAX_LAYERS = 1024
@@ -41,14 +39,18 @@ def check_derived(what: str, values: int) -> None:
     require(values <= MAX_DERIVED, f"{what} would take {values:,} values, and the limit is {MAX_DERIVED:,}")
 
 
-def check_tensor(name: str, tensor: object, *shape: int | None) -> None:
-    """A None in `shape` admits any size but zero."""
-    require(isinstance(tensor, np.ndarray), f"the tensor {name} is missing")
-    assert isinstance(tensor, np.ndarray)
-    require(tensor.dtype in (np.float16, np.float32), f"{name} must be float16 or float32, not {tensor.dtype}")
-    fits = tensor.ndim == len(shape) and all(
-        found > 0 if wanted is None else found == wanted for found, wanted in zip(tensor.shape, shape, strict=True)
-    )
+def misfit(name: str, tensor: object, *shape: int | None) -> str | None:
+    """What is wrong, unless the tensor is there and has this shape. A None in `shape` admits any size but zero."""
+    if not isinstance(tensor, np.ndarray):
+        return f"the tensor {name} is missing"
+    sizes = zip(tensor.shape, shape, strict=False)
+    if tensor.size and tensor.ndim == len(shape) and all(wanted in (None, found) for found, wanted in sizes):
+        return None
     wanted_text = ", ".join("any" if size is None else str(size) for size in shape)
-    require(fits and math.prod(tensor.shape), f"{name} has shape {list(tensor.shape)}, but should be [{wanted_text}]")
-    require(np.isfinite(tensor).all(), f"{name} holds NaN or infinity")
+    return f"{name} has shape {list(tensor.shape)}, but should be [{wanted_text}]"
+
+
+def check_tensor(name: str, tensor: np.ndarray | None, *shape: int | None) -> None:
+    if problem := misfit(name, tensor, *shape):
+        raise InputError(problem)
+    require(tensor is not None and np.isfinite(tensor).all(), f"{name} holds NaN or infinity")

@@ -47,7 +47,7 @@ class Model:
             settle(self, stats=as_weights("stats", self.stats, 2, self.bins))
             require((self.stats[1] > 0).all(), "the deviations in stats must be positive")
         check_choice("match_mel", self.match_mel, (False, True))
-        if self.match_mel and (reason := self.why_not_analysable()):
+        if self.match_mel and (reason := self.why_not_matchable()):
             raise InputError(f"this model cannot have mel matching: {reason}")
 
     def _settle_parts(self) -> None:
@@ -80,6 +80,12 @@ class Model:
     @property
     def lookahead(self) -> int:
         return self.conditioner.lookahead if self.conditioner else 0
+
+    def why_not_matchable(self) -> str | None:
+        """Why it cannot have mel matching."""
+        if self.recipe and self.recipe.relative:
+            return "its mels are relative to each clip's loudest band, so they give no level to match"
+        return self.why_not_analysable()
 
     def why_not_analysable(self) -> str | None:
         """Why its audio cannot be analysed into its own input, frame for frame, as mel matching and training must."""

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vocoder.arrays import as_array
 from vocoder.errors import require
 from vocoder.model import limits
-from vocoder.model.arrays import DERIVED, as_array, as_weights, settle
+from vocoder.model.arrays import DERIVED, as_weights, settle
 from vocoder.model.limits import check_choice, check_integer, check_number, check_tensor
 
 # Tensors with one entry a layer, in the order in which a step uses them.
