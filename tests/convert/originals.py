@@ -182,7 +182,7 @@ def nv_trained(folder, form="module", window=8, stride=3, frames=6, split_cond=F
     export, w = nv_export(**sizes, tanh=False), Weights()
     export["embedding_prev"].zero_()
     G, L = len(export["dilate_biases"][0]), len(export["dilate_biases"])
-    mel = w.random(frames, BINS) - 5
+    mel = w.random(frames, BINS) - 8  # so short a window gives speech weak bands
     projection, bias = w.draw("", G * L, BINS, 1, deviation=0.05), w.draw("", G * L)
     with _installed_wavenet_module() as wavenet:
 

@@ -103,7 +103,6 @@ def asked_for(case):
         (2, {"activation": ("ReLU", {})}, ["upsample_activation=VALUE (ReLU or LeakyReLU", "--sample-rate HZ"]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:without meanvar")
 def test_all_that_the_json_held_is_asked_for_at_once(tmp_path, version, variant, phrases):
     case = originals.r9y9(tmp_path, version, **variant)
     config = json.loads((tmp_path / "hparams.json").read_text())
@@ -111,7 +110,9 @@ def test_all_that_the_json_held_is_asked_for_at_once(tmp_path, version, variant,
     names, message = asked_for(case)
     assert [phrase for phrase in phrases if phrase not in message] == []
     known = {"legacy": True} | config | config.get("upsample_params", {})
-    case.check(convert(case.path, **{name: known[name] for name in names}))
+    stats = {"stats": tmp_path / "stats.npy"} if version == 2 else {}
+    np.save(tmp_path / "stats.npy", np.ones((2, originals.BINS)))
+    case.check(convert(case.path, **stats, **{name: known[name] for name in names}))
 
 
 def test_lost_statistics_are_asked_for_with_the_settings(tmp_path):
