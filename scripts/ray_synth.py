@@ -12,60 +12,37 @@ import math
 import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from vocoder import VocoderError
-from vocoder.cli.messages import Tally, report, say
-from vocoder.cli.options import add_intake_options, add_model_options, add_sampling_options, load_voice, read_model
-from vocoder.cli.paths import Outputs, find_inputs, make_room
-from vocoder.engine.engine import new_utterance, slots_of
-from vocoder.mel.files import SUFFIXES, load_mel
-from vocoder.mel.intake import MelStream
-from vocoder.scheduler.batch import Item
-from vocoder.vocoder import prepare, synthesize_each
+from vocoder.cli import synth
+from vocoder.cli.messages import SilentTally, Tally, plain_warnings, report, say
+from vocoder.cli.options import load_voice, read_model
+from vocoder.cli.paths import Job
+from vocoder.cli.plan import Mels, plan_files
+from vocoder.engine.engine import new_utterance
 
-GROUP = 256  # the most files in one task: enough to fill an engine's slots, and little to do again
+GROUP = 256  # the most mels in one task: enough to fill an engine's slots, and little to do again
 RETRIES = 3
 
 
 class Worker:
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args = args
+    def __init__(self, args: argparse.Namespace, folder: str) -> None:
+        self.args, self.folder = args, folder
         self.voice: Any = None
 
-    def speak(self, files: list[tuple[Path, Path]]) -> tuple[int, int, list[VocoderError]]:
+    def speak(self, jobs: list[Job]) -> tuple[int, int, list[VocoderError]]:
         """Safe to run again after a crash: a file appears whole or not at all, and its seed fixes its audio."""
-        self.voice = self.voice or load_voice(self.args)  # here, so that a failure to load reaches the driver
-        model, tally = slots_of(self.voice.engine).model, Collected()
-        options = {name: getattr(self.args, name) for name in ("seed", "temperature", "speaker", "recipe", "stats")}
-
-        def items() -> Iterator[tuple[tuple[Path, Path], Item]]:
-            for source, target in files:
-                item = None
-                with tally.about(source):
-                    make_room(target)
-                    item = prepare(self.voice, load_mel(source, model), layout=self.args.layout, **options)
-                if item:
-                    yield (source, target), item
-
-        for (source, target), audio in synthesize_each(self.voice, items()):
-            with tally.about(source):
-                if isinstance(audio, VocoderError):
-                    raise audio
-                self.voice.save(target, audio)
-        return os.getpid(), len(files), tally.errors
-
-
-class Collected(Tally):
-    """Keeps a worker's errors for the driver to report."""
-
-    def __init__(self) -> None:
-        self.errors: list[VocoderError] = []
-
-    def fail(self, error: VocoderError) -> None:
-        self.errors.append(error)
+        if self.voice is None:  # here, so that a failure to load reaches the driver
+            with contextlib.suppress(OSError):  # a node that lacks the driver's folder can still use absolute paths
+                os.chdir(self.folder)
+            self.mels = Mels(self.args, read_model(self.args))
+            self.voice = load_voice(self.args, self.mels.model)
+        tally = SilentTally()
+        with plain_warnings():
+            list(synth.speak(self.args, self.voice, self.mels.model, self.mels.load(jobs, tally), tally))
+        return os.getpid(), len(jobs), tally.errors
 
 
 @contextlib.contextmanager
@@ -105,38 +82,24 @@ def start_workers(ray: Any, args: argparse.Namespace) -> list[Any]:
     if not needs:
         raise VocoderError(f"the cluster has nothing to run --device {args.device} on")
     actor = ray.remote(max_restarts=RETRIES, max_task_retries=RETRIES)(Worker)
-    return [actor.options(**need).remote(args) for need in needs for _ in range(share)]
+    return [actor.options(**need).remote(args, os.getcwd()) for need in needs for _ in range(share)]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("inputs", nargs="+", metavar="MEL", help="files of one mel each, folders, or .txt lists")
-    parser.add_argument("-o", "--output", required=True, metavar="DIR")
-    parser.add_argument("--skip-existing", action="store_true", help="leave results that are there already")
+    parser.add_argument("inputs", nargs="+", metavar="MEL", help="files, folders or lists, as for `vocoder synth`")
+    parser.add_argument("-o", "--output", required=True, metavar="DIR", type=lambda name: os.path.join(name, ""))
     parser.add_argument("--address", help="the cluster's, or auto (default: start a Ray on this machine)")
     parser.add_argument("--workers-per-device", type=int, default=1, choices=range(1, 65), metavar="N")
-    add_sampling_options(parser)
-    add_intake_options(parser)
-    add_model_options(parser)
-    args = parser.parse_args()
-    for name in ("model", "stats"):  # workers have working folders of their own
-        if (path := getattr(args, name)) and os.path.exists(path):
-            setattr(args, name, os.path.abspath(path))
-    return args
+    synth.add_options(parser)
+    return parser.parse_args()
 
 
 def main(args: argparse.Namespace) -> int:
-    model, tally, files = read_model(args), Tally(), []
-    # A bad option is reported once, not for every file.
-    new_utterance(model, seed=args.seed, temperature=args.temperature, speaker=args.speaker)
-    MelStream(model, recipe=args.recipe, stats=args.stats)
-    inputs = find_inputs(args.inputs, SUFFIXES, tally, ignored=args.stats)
-    outputs = Outputs(os.path.join(args.output, ""), inputs, [".wav"], ".wav", [args.model, args.stats])
-    for source in inputs:
-        with tally.about(source.path):
-            target = outputs.claim(source)
-            if not (args.skip_existing and target.is_file()):
-                files.append((source.path.absolute(), target.absolute()))
+    model, tally = read_model(args), Tally()
+    new_utterance(model, seed=args.seed, temperature=args.temperature, speaker=args.speaker)  # checks them, once
+    with contextlib.closing(Mels(args, model)) as mels:
+        files = plan_files(args, mels, tally)
     if not files:
         return tally.status
 

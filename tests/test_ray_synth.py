@@ -13,6 +13,7 @@ import pytest
 
 from tests.scheduler.kit import mel_of, tiny_model
 from vocoder import Vocoder
+from vocoder.audio import write_audio
 
 ROOT = Path(__file__).parents[1]
 
@@ -37,7 +38,7 @@ def test_a_corpus_survives_a_killed_worker_and_a_bad_file_and_equals_a_local_run
         subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, stderr=errors) as run,
     ):
         for line in run.stdout:
-            if found := re.search(rb"of 32 files \(worker (\d+)\)", line):
+            if found := re.search(rb"of 31 files \(worker (\d+)\)", line):
                 workers.append(int(found[1]))
                 if len(workers) == 1:  # it has just been given its next files
                     os.kill(workers[0], signal.SIGKILL)
@@ -49,5 +50,5 @@ def test_a_corpus_survives_a_killed_worker_and_a_bad_file_and_equals_a_local_run
     assert sorted(path.stem for path in (tmp_path / "audio").glob("*.wav")) == list(mels)
     with Vocoder.load(model, device=device) as voice:
         for name, audio in zip(mels, voice.synthesize_batch(mels.values(), seed=7), strict=True):
-            voice.save(tmp_path / "local.wav", audio)
+            write_audio(tmp_path / "local.wav", audio, voice.sample_rate, marked=True)
             assert (tmp_path / "audio" / f"{name}.wav").read_bytes() == (tmp_path / "local.wav").read_bytes()

@@ -1,12 +1,13 @@
 """Audio in and out: files, callers' arrays and sample rates."""
 
+import contextlib
 import io
 import numbers
 import os
 import re
 import struct
 from collections.abc import Iterable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -160,6 +161,28 @@ def _encoded(mono: np.ndarray, rate: int, suffix: str, marked: bool) -> Iterable
     except soundfile.LibsndfileError as error:
         raise InputError(f"cannot make {container} at {rate} Hz ({error.error_string}); write a .wav") from error
     yield packed.getvalue()
+
+
+class Written(NamedTuple):
+    marked: bool
+    rate: int
+    samples: int
+
+
+def describe_written(path: str) -> Written | None:
+    """None unless the file is in exactly the format that `write_audio` gives its name."""
+    suffix = os.path.splitext(path)[1].lower()
+    with contextlib.suppress(InputError), reading(path) as (file, size):
+        if suffix != ".wav":
+            with _open_sound(file, size) as sound:
+                same = (sound.format, sound.subtype, sound.channels) == (*FORMATS[suffix], 1)
+                return Written(sound.software.startswith(_MARK), sound.samplerate, sound.frames) if same else None
+        header = file.read(44)
+        file.seek(-len(WAV_MARK), os.SEEK_END)
+        marked, rate = file.read() == WAV_MARK, int.from_bytes(header[24:28], "little")
+        samples = (size - len(header) - marked * len(WAV_MARK)) // 2
+        return Written(marked, rate, samples) if header == wav_header(samples, rate, marked=marked) else None
+    return None
 
 
 def to_pcm(audio: np.ndarray) -> np.ndarray:

@@ -51,6 +51,20 @@ def _open(path: PathLike) -> BinaryIO:
         raise InputError(f"cannot read it: {getattr(error, 'strerror', error)}") from None
 
 
+def identity(path: PathLike) -> tuple[int, int] | None:
+    """The same for every name and link that a file has."""
+    return version[:2] if (version := file_version(path)) else None
+
+
+def file_version(path: PathLike) -> tuple[int, int, int, int] | None:
+    """Changes when the file does. None if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
+
+
 def as_text(data: bytes, errors: str) -> str:
     """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     return data.decode(json.detect_encoding(data), errors)

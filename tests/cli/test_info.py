@@ -1,8 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 
 from tests.cli.running import ON_CPU, TINY, save
 from tests.mel.samples import mel_in, model_for, model_without_conditioner, syllables
+from vocoder import Recipe, __version__
 from vocoder.audio import write_audio
 from vocoder.cuda.presence import gpu_present
 from vocoder.engine.choice import open_engine
@@ -46,6 +49,28 @@ def test_a_mel(vocoder, mel, words):
 def test_audio(vocoder):
     write_audio("a.flac", syllables(), 22_050)
     assert "1.50 s at 22050 Hz" in vocoder("info", "a.flac").out
+
+
+def test_json_gives_numbers_as_numbers(vocoder):
+    def facts(*arguments):
+        status, out, errors = vocoder("info", *arguments, "--json", *ON_CPU)
+        assert (status, errors) == (0, [])
+        return json.loads(out)
+
+    machine, model = facts(), facts("tiny.safetensors")
+    assert machine["version"] == __version__ and "hifigan" in machine["recipes"] and machine["device"] == "cpu"
+    assert (model["sample_rate"], model["layers"], Recipe(**model["recipe"])) == (22_050, 2, model_for().recipe)
+    mel = facts("a.npy")
+    assert (mel["shape"], mel["frames"], mel["max"], mel["verdict"]) == (
+        [80, 20],
+        20,
+        np.load("a.npy").max(),
+        "accepted",
+    )
+    save("b.npy", np.full((80, 2), np.nan))
+    assert facts("b.npy")["verdict"] == "refused"
+    write_audio("a.flac", syllables(), 22_050)
+    assert facts("a.flac")["seconds"] == 1.5
 
 
 def test_no_such_file(vocoder):

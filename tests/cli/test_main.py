@@ -11,6 +11,7 @@ import pytest
 
 from tests.cli.running import ON_CPU, TINY, files, save, start
 from tests.mel.samples import mel_in
+from vocoder import __version__
 from vocoder.cli import COMMANDS, main, synth
 
 SLOWLY = (*TINY, "--device", "reference")
@@ -25,6 +26,12 @@ def test_help_lists_every_command(capsys):
         main(["--help"])
     out = capsys.readouterr().out
     assert all(f"  {name} " in out for name in COMMANDS)
+
+
+def test_the_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"vocoder {__version__}\n"
 
 
 @pytest.mark.parametrize("arguments", [[], ["speak"], ["synth"], ["synth", "a.npy", "--loud"]])
@@ -77,12 +84,33 @@ def test_a_named_pipe_is_streamed_to(vocoder):
     assert heard == Path("a.wav").read_bytes()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("output", ["/dev/stdout", "/dev/fd/1"])
+def test_standard_output_by_name_may_lead_to_a_file(vocoder, output):
+    with open("heard", "wb") as file, start("synth", "a.npy", "-o", output, *ON_CPU, stdout=file) as process:
+        assert process.stderr.read() == b""
+    vocoder("synth", "a.npy", *ON_CPU)
+    assert Path("heard").read_bytes() == Path("a.wav").read_bytes()
+
+
+@pytest.mark.parametrize(("disposition", "status"), [(signal.SIG_DFL, 129), (signal.SIG_IGN, 0)])
+def test_a_hangup_in_the_middle_of_a_write_leaves_no_scratch_file_and_nohup_holds(vocoder, disposition, status):
+    script = (
+        "import os, signal, sys, vocoder.audio, vocoder.cli; to_pcm = vocoder.audio.to_pcm\n"
+        "vocoder.audio.to_pcm = lambda block: (signal.raise_signal(signal.SIGHUP), to_pcm(block))[1]\n"
+        "sys.exit(vocoder.cli.main(sys.argv[3:]))"
+    )
+    options = {"python": ["-c", script], "preexec_fn": lambda: signal.signal(signal.SIGHUP, disposition)}
+    with start("synth", "a.npy", "-o", "out", *ON_CPU, **options) as process:
+        process.communicate()
+    assert (process.returncode, files("out")) == (status, [] if status else ["a.wav"])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_keeps_what_is_whole_and_nothing_else(vocoder, number):
     save_long("b.npy")
 
     def heed_interrupts():  # a shell's background jobs ignore them
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.signal(number, signal.SIG_DFL)
 
     with start("synth", "a.npy", "b.npy", "-o", "out", *SLOWLY, preexec_fn=heed_interrupts) as process:
         assert b"a.wav" in process.stdout.readline()
@@ -112,4 +140,4 @@ def test_synth_imports_nothing_heavy(vocoder):
     with start("synth", "a.npy", *ON_CPU, python=["-X", "importtime"]) as process:
         imported = {line.decode().rpartition("|")[2].strip() for line in process.stderr}
     assert process.returncode == 0 and "numpy" in imported
-    assert not imported & {"torch", "pycuda", "vocoder.convert", "vocoder.train", "soundfile", "tqdm"}
+    assert not imported & {"torch", "pycuda", "vocoder.convert", "vocoder.train", "soundfile", "tqdm", "h5py"}

@@ -47,7 +47,7 @@ def test_bad_files_are_reported_and_the_rest_made(vocoder):
     soundfile.write("b.flac", syllables(), 22_050)
     status, _, errors = vocoder("mel", "a.npy", "empty.wav", "b.wav", "b.flac", "-o", "out", *TINY)
     assert (status, files("out")) == (2, ["b.npy"])
-    assert all(words in line for words, line in zip(["as audio", "no samples", "overwrite"], errors, strict=True))
+    assert all(words in line for words, line in zip(["overwrite", "as audio", "no samples"], errors, strict=True))
 
 
 @pytest.mark.parametrize("output", ["b.wav", "-"])

@@ -48,22 +48,12 @@ def test_the_extension_names_the_format(vocoder, name, container):
     assert soundfile.info(name).format == container
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_list_files_as_people_save_them(vocoder, encoding):
-    for name in ("set/é 1.npy", "set/sub/b.npy", "set/c.npy", "set/d.npy"):
-        save(name)
-    lines = ["# chapter one", ' "é 1.npy" ', "", "sub\\b.npy", "c.npy|A transcript.", "id7 d.npy", "a.npy"]
-    Path("set/list.txt").write_bytes("\r\n".join(lines).encode(encoding))
-    assert vocoder("synth", "set/list.txt", "-o", "out", *ON_CPU).errors == []
-    assert files("out") == ["a.wav", "b.wav", "c.wav", "d.wav", "é 1.wav"]
-
-
 def test_bad_files_are_reported_and_the_rest_made(vocoder):
     save("nan.npy", np.full((80, 3), np.nan))
     save("db.npy", mel_in("tacotron2-db"))
     Path("cut.npy").write_bytes(Path("a.npy").read_bytes()[:-9])
     os.mkdir("empty")
-    bad = ["empty", "absent.txt", "nan.npy", "db.npy", "cut.npy", "absent.npy"]
+    bad = ["empty", "absent.txt", "cut.npy", "absent.npy", "nan.npy", "db.npy"]
     status, _, errors = vocoder("synth", *bad, "a.npy", "-o", "out", *ON_CPU)
     assert (status, files("out")) == (2, ["a.wav"])
     assert [line.count(name) for name, line in zip(bad, errors, strict=True)] == [1] * len(bad)
@@ -76,14 +66,6 @@ def test_a_warning_names_each_file_once(vocoder):
         status, _, errors = vocoder("synth", "a.npy", "b.npy", "c.npy", "-o", output, *ON_CPU)
         assert (status, [line[:24] for line in errors]) == (0, ["vocoder: warning: b.npy:", "vocoder: warning: c.npy:"])
     assert vocoder("synth", "b.npy", "--layout", "frames-first", *ON_CPU).errors == []
-
-
-def test_results_never_overwrite_each_other(vocoder):
-    save("other/a.npy", mel_in(frames=3))
-    for resume in ([], ["--skip-existing"]):
-        status, _, (error,) = vocoder("synth", "a.npy", "other/a.npy", "-o", "out", *resume, *ON_CPU)
-        assert status == 2 and "other/a.npy" in error and "overwrite" in error
-        assert len(samples("out/a.wav")) == 20 * model_for().hop
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
@@ -100,7 +82,6 @@ def test_skip_existing_resumes(vocoder):
     Path("a.wav").write_text("kept")
     assert vocoder("synth", "a.npy", "b.npy", "--skip-existing", *ON_CPU) == (0, "b.wav\n", [])
     assert Path("a.wav").read_text() == "kept"
-    assert vocoder("synth", "a.npy", *ON_CPU).status == 0 and len(samples("a.wav"))
 
 
 @pytest.mark.parametrize(

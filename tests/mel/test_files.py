@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tests.mel.samples import mel_in, model_for, model_without_conditioner, syllables
 from vocoder.audio import write_audio
 from vocoder.errors import InputError, VocoderError
-from vocoder.mel.files import load_mel, load_mels, save_mel
+from vocoder.mel.files import MelFiles, load_mel, save_mel
 from vocoder.mel.intake import read_mel
 
 MEL = mel_in(frames=3)
@@ -45,9 +45,16 @@ def saved(kind):
     return file.getvalue()
 
 
-def read_file(path, model=None):
+def read_named(path, model=None, part="", **options):
     model = model or model_for()
-    return [read_mel(model, mel, layout=layout) for mel, layout in load_mels(path, model)]
+    with contextlib.closing(MelFiles(model, **options)) as files:
+        mels = list(files.read(path, part))
+        assert [mel.values.shape for mel in files.read(path, part, wanted=())] == [mel.values.shape for mel in mels]
+    return {(mel.name or "") + mel.suffix: read_mel(model, mel.values, layout=mel.layout) for mel in mels}
+
+
+def read_file(path, model=None, **options):
+    return list(read_named(path, model, **options).values())
 
 
 @pytest.mark.parametrize("kind", SAVERS)
@@ -64,7 +71,7 @@ def test_what_is_saved_is_an_ordinary_npy(tmp_path):
 def test_a_padded_batch_with_its_lengths(tmp_path):
     np.savez(tmp_path / "batch.npz", mels=np.stack([MEL.T, MEL.T]), lengths=[3, 1])
     assert [len(frames) for frames in read_file(tmp_path / "batch.npz")] == [3, 1]
-    with pytest.raises(InputError, match="batch of 2"):
+    with pytest.raises(InputError, match="several mels"):
         load_mel(tmp_path / "batch.npz", model_for())
 
 
@@ -73,9 +80,9 @@ def test_cond_input_in_both_of_nv_wavenets_orders(tmp_path):
     values = np.random.default_rng(0).standard_normal((3, 5, 2, 16), np.float32)  # batch, samples, layers, 2H
     torch.save(torch.tensor(values).permute(3, 0, 2, 1), tmp_path / "cond_input.pt")
     values.transpose(1, 2, 0, 3).tofile(tmp_path / "cond_input.bin")
-    np.testing.assert_array_equal([mel for mel, _ in load_mels(tmp_path / "cond_input.bin", model, batch=3)], values)
+    np.testing.assert_array_equal(read_file(tmp_path / "cond_input.bin", model, batch=3), values.reshape(3, 5, 32))
     with pytest.raises(InputError, match=r"1,920 bytes .* 256 .*--batch"):
-        load_mels(tmp_path / "cond_input.bin", model, batch=2)
+        read_file(tmp_path / "cond_input.bin", model, batch=2)
     (tmp_path / "shape.json").write_text(json.dumps({"batch_size": 3}))
     for name in ("cond_input.pt", "cond_input.bin"):
         np.testing.assert_array_equal(read_file(tmp_path / name, model), values.reshape(3, 5, 32))
@@ -100,7 +107,6 @@ def test_a_mel_for_a_model_with_no_conditioner(tmp_path, shape):
         ("a.npy", lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "git lfs pull"),
         ("a.wav", lambda path: write_audio(path, syllables(), 22_050), "audio.*`vocoder mel`"),
         ("a.safetensors", lambda path: model_for().save(path), "--model"),
-        ("a.npz", lambda path: np.savez(path, a=MEL, b=MEL), r"several arrays \(a, b\)"),
         ("a.npz", lambda path: np.savez(path), "no array"),
         ("a.pt", lambda path: torch_save(path, lambda mel: {"state_dict": {"w": mel}}), "`vocoder convert`"),
     ],

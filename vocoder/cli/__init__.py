@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
+from vocoder import __version__
 from vocoder.cli.messages import plain_warnings, report, say
 from vocoder.errors import InputError, VocoderError
 
@@ -52,6 +53,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser = _Parser(prog="vocoder", description="WaveNet inference: a mel spectrogram goes in and speech comes out.")
+    parser.add_argument("--version", action="version", version=f"vocoder {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     # Only the command that runs is imported.
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
@@ -65,15 +67,17 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 
 @contextlib.contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """A job scheduler's SIGTERM then leaves no scratch file behind, as Ctrl-C does not."""
-    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if ours:
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    """A scheduler's SIGTERM or a lost terminal's SIGHUP then leaves no scratch file behind, as Ctrl-C does not."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    ours = [number for number in numbers if is_main and signal.getsignal(number) == signal.SIG_DFL]  # not under nohup
+    for number in ours:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         yield
     finally:
-        if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in ours:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _drop_unwritable_output() -> None:

@@ -4,14 +4,18 @@ import argparse
 import json
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from vocoder.convert import binaries, convert
+from vocoder.engine.reference import condition
 from vocoder.errors import require
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from vocoder.model import Model
+from vocoder.files import identity
+from vocoder.formats.contents import file_kind
+from vocoder.mel.files import load_mel
+from vocoder.mel.intake import read_mel
+from vocoder.model import Model
 
 _PIECE = 4096  # samples of cond_input made at a time
 _INPUT_SUFFIXES = (".pt", ".pth", ".pkl", ".bin", ".json", ".conf", ".h5", ".joblib")
@@ -28,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mel", metavar="FILE", help="with --to binaries: also write this mel's cond_input.bin")
     group = parser.add_argument_group("what the checkpoint and the files beside it do not tell")
     group.add_argument("--config", metavar="FILE", help="its config.json, hparams.json, JSON preset or model.conf")
-    group.add_argument("--stats", metavar="FILE", help="its meanvar.joblib, stats.h5, cmvn.ark or [2, bins] .npy")
+    group.add_argument("--stats", metavar="FILE", help="its meanvar.joblib, stats.h5, cmvn.ark, .npy or .npz")
     group.add_argument(
         "--preset",
         metavar="NAME",
@@ -51,9 +55,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from vocoder.convert import convert
-    from vocoder.model import binaries
-
     require(args.to == "binaries" or not args.mel, "--mel goes with --to binaries; `vocoder synth` speaks a mel")
     _check_output(args)
     names = ("config", "stats", "preset", "speaker_vectors", "sample_rate", "max_dilation", "embed_tanh")
@@ -80,26 +81,18 @@ def _setting(text: str) -> tuple[str, Any]:
 
 def _check_output(args: argparse.Namespace) -> None:
     """A slip must not cost a checkpoint or a file beside it."""
-    from vocoder.convert.checkpoint import is_safetensors
-
     output = args.output
     if args.to == "binaries" or not os.path.exists(output):
         return
     require(os.path.isfile(output), f"{output} is not a file; name one, or add --to binaries")
     inputs = (args.source, args.config, args.stats, args.preset, args.speaker_vectors)
-    is_input = any(path and os.path.exists(path) and os.path.samefile(path, output) for path in inputs)
-    precious = output.lower().endswith(_INPUT_SUFFIXES) and not is_safetensors(output)
+    is_input = identity(output) in map(identity, filter(None, inputs))
+    precious = output.lower().endswith(_INPUT_SUFFIXES) and os.path.getsize(output) and file_kind(output) != "model"
     require(not is_input and not precious, f"the model would replace {output}; give it another name")
 
 
-def _cond_input(model: "Model", path: str) -> Iterator["np.ndarray"]:
+def _cond_input(model: Model, path: str) -> Iterator[np.ndarray]:
     """[samples, L, 2H] pieces of the mel's projected conditioning."""
-    import numpy as np
-
-    from vocoder.engine.reference import condition
-    from vocoder.mel.files import load_mel
-    from vocoder.mel.intake import read_mel
-
     projection, conditioner = model.network.condition, model.conditioner
     require(conditioner is not None, "this model has no conditioner, so it cannot make cond_input from a mel")
     assert projection is not None and conditioner is not None
@@ -112,7 +105,7 @@ def _cond_input(model: "Model", path: str) -> Iterator["np.ndarray"]:
         yield np.tensordot(vectors[(start - first) * hop : (stop - first) * hop], projection, (1, 2))
 
 
-def _summary(model: "Model", takes_mel: bool) -> str:
+def _summary(model: Model, takes_mel: bool) -> str:
     network = model.network
     takes = f"{model.bins} bins every {model.hop} samples" if takes_mel else "cond_input"
     speakers = f", {len(model.speakers)} speakers" if model.speakers else ""

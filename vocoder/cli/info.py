@@ -1,38 +1,57 @@
 """Describe a model or a mel; with no file, this machine and the engine that it gets."""
 
 import argparse
+import contextlib
+import dataclasses
+import json
 import os
+import platform
 import sys
 import textwrap
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Any
 
+import numpy as np
+
+from vocoder import __version__
+from vocoder.arrays import as_array
+from vocoder.audio import read_audio
 from vocoder.cli.messages import say
 from vocoder.cli.options import add_model_options, read_model
+from vocoder.engine.choice import open_engine
+from vocoder.engine.engine import slots_of
+from vocoder.engine.options import check_options
 from vocoder.errors import InputError, VocoderError
+from vocoder.files import reading
+from vocoder.formats.contents import file_kind
+from vocoder.mel.arrays import as_block
+from vocoder.mel.evidence import Evidence, describe_scales, likely_scales, scale_of
+from vocoder.mel.files import MelFiles
+from vocoder.mel.intake import Mel
+from vocoder.mel.recipes import RECIPES
+from vocoder.model import Model, Recipe
 
-if TYPE_CHECKING:
-    from vocoder.model import Model
-    from vocoder.model.recipe import Recipe
-
-Rows = Iterator[tuple[str, str]]
+Rows = Iterator[tuple[str, str, dict[str, Any]]]  # a label, its line for a person, and its facts for a program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", metavar="FILE", help="a model, a folder of binaries, a mel or audio")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    for label, text in _machine(args) if args.file is None else _file(args):
-        say(f"{label:12}{text}", sys.stdout)
+    rows = _machine(args) if args.file is None else _file(args)
+    if args.json:
+        say(json.dumps({name: value for *_, facts in rows for name, value in facts.items()}, indent=2), sys.stdout)
+    else:
+        for label, text, _ in rows:
+            say(f"{label:12}" + text.replace("\n", "\n" + " " * 12), sys.stdout)
     return 0
 
 
 def _file(args: argparse.Namespace) -> Rows:
-    from vocoder.mel.files import file_kind
-
     is_model = os.path.isdir(args.file) or args.file.lower().endswith(".safetensors")
     kind = "model" if is_model else file_kind(args.file)
     if kind == "model":
@@ -40,32 +59,29 @@ def _file(args: argparse.Namespace) -> Rows:
         model = read_model(args)
         yield from _model(args, model)
         yield from _engine(args, model)
+    elif kind == "audio":
+        yield from _audio(args.file)
     else:
-        yield from _audio(args.file) if kind == "audio" else _mel(args)
+        model = read_model(args)
+        with contextlib.closing(MelFiles(model)) as files:
+            yield from (
+                [("array", f"{args.file}: raw float32", {})] if kind == "raw" else _values(args.file, model, files)
+            )
+            yield from _verdict(args, model, files)
 
 
 def _machine(args: argparse.Namespace) -> Rows:
-    import platform
-
-    import numpy as np
-
-    from vocoder.mel.recipes import RECIPES
-
-    model = read_model(args)
+    model, system = read_model(args), f"{platform.system()} {platform.machine()}"
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    yield "machine", f"{platform.system()} {platform.machine()}, {cores} usable cores"
-    yield "software", f"Python {platform.python_version()}, NumPy {np.__version__}"
+    versions = {"version": __version__, "python": platform.python_version(), "numpy": np.__version__}
+    yield "machine", f"{system}, {cores} usable cores", {"machine": system, "cores": cores}
+    yield "software", "vocoder {version}, Python {python}, NumPy {numpy}".format(**versions), versions
     yield from _engine(args, model)
     yield from _model(args, model)
-    lines = textwrap.wrap(", ".join(RECIPES), 100, break_on_hyphens=False)
-    yield from zip(["recipes", *[""] * len(lines)], lines, strict=False)
+    yield "recipes", textwrap.fill(", ".join(RECIPES), 100, break_on_hyphens=False), {"recipes": list(RECIPES)}
 
 
-def _engine(args: argparse.Namespace, model: "Model") -> Rows:
-    from vocoder.engine.choice import open_engine
-    from vocoder.engine.engine import slots_of
-    from vocoder.engine.options import check_options
-
+def _engine(args: argparse.Namespace, model: Model) -> Rows:
     check_options(args.device, args.precision, args.max_streams)
     options = {"precision": args.precision, "max_streams": args.max_streams}
     try:  # the GPU is asked for by name, because `auto` passes over an absent one without a word
@@ -73,38 +89,46 @@ def _engine(args: argparse.Namespace, model: "Model") -> Rows:
     except VocoderError as error:
         if args.device != "auto":
             raise
-        yield "GPU", "not used: " + " ".join(str(error).split())
+        reason = " ".join(str(error).split())
+        yield "GPU", f"not used: {reason}", {"gpu_not_used": reason}
         engine = open_engine(model, device="cpu", **options)
     with engine:
         backend = slots_of(engine).backend
-        yield "engine", f"{backend.device}, {backend.precision}, {backend.slots} streams at once"
-        yield "kernel", backend.description
+        facts = {"device": backend.device, "precision": backend.precision, "max_streams": backend.slots}
+        yield "engine", "{device}, {precision}, {max_streams} streams at once".format(**facts), facts
+        yield "kernel", backend.description, {"kernel": backend.description}
 
 
-def _model(args: argparse.Namespace, model: "Model") -> Rows:
-    network, shape = model.network, model.network.shape
+def _model(args: argparse.Namespace, model: Model) -> Rows:
+    network, shape, sampler = model.network, model.network.shape, model.network.sampler
     weights = sum(tensor.size for tensor in model.tensors().values())
-    yield "model", f"{args.model or 'the shipped voice'}: {weights:,} weights"
+    facts: dict[str, Any] = {
+        "model": args.model, "weights": weights, "description": model.description,
+        "sample_rate": model.sample_rate, "hop": model.hop, "lookahead": model.lookahead, "bins": model.bins,
+        "layers": shape.L, "taps": shape.K, "max_dilation": max(network.dilations),
+        "residual": shape.R, "gate": 2 * shape.H, "skip": shape.S,
+        "head": sampler.kind, "outputs": shape.O, "temperature": sampler.temperature, "speakers": model.speakers,
+        "takes_mel": model.conditioner is not None, "recipe": model.recipe and dataclasses.asdict(model.recipe),
+    }  # fmt: skip
+    yield "model", f"{args.model or 'the shipped voice'}: {weights:,} weights", facts
     if model.description:
-        yield "about", "".join(letter if letter.isprintable() else " " for letter in model.description)
-    yield "audio", f"{model.sample_rate} Hz, hop {model.hop}, look-ahead {model.lookahead} frames"
-    layers = f"{shape.L} layers, {shape.K} taps, dilations to {max(network.dilations)}"
-    yield "network", f"{layers}; residual {shape.R}, gate {2 * shape.H}, skip {shape.S}"
-    yield "head", f"{network.sampler.kind}, {shape.O} outputs, temperature {network.sampler.temperature:g}"
+        yield "about", "".join(letter if letter.isprintable() else " " for letter in model.description), {}
+    yield "audio", "{sample_rate} Hz, hop {hop}, look-ahead {lookahead} frames".format(**facts), {}
+    layers = "{layers} layers, {taps} taps, dilations to {max_dilation}; residual {residual}, gate {gate}, skip {skip}"
+    yield "network", layers.format(**facts), {}
+    yield "head", "{head}, {outputs} outputs, temperature {temperature:g}".format(**facts), {}
     if model.speakers:
-        yield "speakers", f"{len(model.speakers)}: {', '.join(model.speakers[:20])}"
+        yield "speakers", f"{len(model.speakers)}: {', '.join(model.speakers[:20])}", {}
     if model.conditioner is None:
-        yield "input", f"no conditioner: it takes cond_input, [samples, {shape.L}, {2 * shape.H}]"
+        yield "input", f"no conditioner: it takes cond_input, [samples, {shape.L}, {2 * shape.H}]", {}
     elif model.recipe is None:
-        yield "input", f"{model.bins} features a frame, in no known recipe"
+        yield "input", f"{model.bins} features a frame, in no known recipe", {}
     else:
         lacking = model.recipe.standardised and model.stats is None
-        yield "recipe", _recipe(model.recipe) + (", with statistics that the file lacks" if lacking else "")
+        yield "recipe", _recipe(model.recipe) + (", with statistics that the file lacks" if lacking else ""), {}
 
 
-def _recipe(recipe: "Recipe") -> str:
-    from vocoder.mel.evidence import scale_of
-
+def _recipe(recipe: Recipe) -> str:
     return (
         f"{recipe.name}: {recipe.bins} bins from {recipe.fmin:g} to {recipe.fmax:g} Hz, "
         f"FFT {recipe.n_fft}, window {recipe.window_length}, {scale_of(recipe)}"
@@ -112,52 +136,47 @@ def _recipe(recipe: "Recipe") -> str:
 
 
 def _audio(path: str) -> Rows:
-    from vocoder.audio import read_audio
-
     audio, rate = read_audio(path)
-    yield "audio", f"{path}: {len(audio) / rate:.2f} s at {rate} Hz; `vocoder mel` makes a mel from it"
+    facts = {"file": path, "samples": len(audio), "sample_rate": rate, "seconds": len(audio) / rate}
+    yield "audio", f"{path}: {len(audio) / rate:.2f} s at {rate} Hz; `vocoder mel` makes a mel from it", facts
 
 
-def _mel(args: argparse.Namespace) -> Rows:
-    from vocoder.mel.files import load_mels
-    from vocoder.mel.intake import Mel
-
-    model = read_model(args)
-    yield from _values(args.file, model)
-    with warnings.catch_warnings(record=True) as caught:
-        try:
-            mels = [Mel(model, mel, layout=layout) for mel, layout in load_mels(args.file, model)]
-        except InputError as error:
-            yield "verdict", f"refused: {error}"
-            return
-    frames = sum(map(len, mels))
-    count = f"{len(mels)} mels, " if len(mels) > 1 else ""
+def _values(path: str, model: Model, files: MelFiles) -> Rows:
+    """Of the file's first array."""
+    with reading(path) as (file, size):
+        entry = next(iter(files.entries(file, size)))
+        array = as_array(np.asarray(entry.array), "a mel")
+    name = path if entry.name is None else f"{path}, {entry.name!r:.60}"
     yield (
-        "length",
-        f"{count}{frames} frames, {frames * model.hop / model.sample_rate:.2f} s at the model's rate and hop",
+        "array",
+        f"{name}: {array.shape}, {array.dtype}",
+        {"file": path, "shape": array.shape, "dtype": array.dtype.name},
     )
-    accepted = f"accepted by {args.model or 'the shipped voice'}; values say nothing of rate, hop or band edges"
-    yield "verdict", f"suspect: {caught[0].message}" if caught else accepted
-
-
-def _values(path: str, model: "Model") -> Rows:
-    import numpy as np
-
-    from vocoder.mel.arrays import as_array, as_block
-    from vocoder.mel.evidence import Evidence, describe_scales, likely_scales
-    from vocoder.mel.files import file_kind, load_array
-
-    if file_kind(path) == "raw":
-        yield "array", f"{path}: raw float32"
-        return
-    array = as_array(load_array(path)[0], path)
-    yield "array", f"{path}: {array.shape}, {array.dtype}"
     values = as_block(array.reshape(-1, 1))
     if len(finite := values[np.isfinite(values)]):
-        evidence = Evidence()
-        evidence.add(finite, float(finite.min()), float(finite.max()))
+        evidence, least, most = Evidence(), float(finite.min()), float(finite.max())
+        evidence.add(finite, least, most)
         others = f"; {array.size - len(finite)} not finite" if len(finite) < array.size else ""
-        yield "values", f"{evidence}, deviation {evidence.deviation:.3g}{others}"
+        spread = {"mean": finite.mean(dtype=np.float64), "deviation": finite.std(dtype=np.float64)}
+        facts = {"min": least, "max": most, **spread, "not_finite": array.size - len(finite)}
+        yield "values", f"{evidence}, deviation {spread['deviation']:.3g}{others}", facts
         bins = next((bins for bins in (model.bins, 80, 100) if bins in array.shape), None)
         if model.conditioner and bins and (scales := likely_scales(evidence)):
-            yield "looks like", describe_scales(scales, bins)
+            yield "looks like", (likeness := describe_scales(scales, bins)), {"looks_like": likeness}
+
+
+def _verdict(args: argparse.Namespace, model: Model, files: MelFiles) -> Rows:
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            lengths = [len(Mel(model, mel.values, layout=mel.layout)) for mel in files.read(args.file)]
+        except InputError as error:
+            yield "verdict", f"refused: {error}", {"verdict": "refused", "reason": str(error)}
+            return
+    frames, count = sum(lengths), f"{len(lengths)} mels, " if len(lengths) > 1 else ""
+    facts = {"mels": len(lengths), "frames": frames, "seconds": frames * model.hop / model.sample_rate}
+    yield "length", f"{count}{frames} frames, {facts['seconds']:.2f} s at the model's rate and hop", facts
+    if caught:
+        yield "verdict", f"suspect: {caught[0].message}", {"verdict": "suspect", "reason": str(caught[0].message)}
+    else:
+        accepted = f"accepted by {args.model or 'the shipped voice'}; values say nothing of rate, hop or band edges"
+        yield "verdict", accepted, {"verdict": "accepted"}

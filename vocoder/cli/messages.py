@@ -45,17 +45,19 @@ def plain_warnings() -> Iterator[None]:
     log, handler = logging.getLogger("vocoder"), Handler(logging.WARNING)
     log.addHandler(handler)
     try:
-        with _warnings_about(""):
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", VocoderWarning)
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             yield
     finally:
         log.removeHandler(handler)
 
 
 @contextlib.contextmanager
-def _warnings_about(prefix: str) -> Iterator[None]:
+def muted() -> Iterator[None]:
+    """For a reading of files other than the one that warns of them."""
     with warnings.catch_warnings():
-        warnings.simplefilter("always", VocoderWarning)
-        warnings.showwarning = lambda message, *_, **__: say(f"warning: {prefix}{message}")
+        warnings.simplefilter("ignore", VocoderWarning)
         yield
 
 
@@ -72,14 +74,31 @@ class Tally:
     @contextlib.contextmanager
     def about(self, name: object) -> Iterator[None]:
         """Errors and warnings in the block name the file. An error ends only the block, unless the disk is full."""
+        show = warnings.showwarning
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {_about(name, message)}")
         try:
-            with _warnings_about(f"{name}: "):
-                yield
+            yield
         except VocoderError as error:
             if getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            named = f"{name}:" in str(error) or f"{name} " in str(error)
-            self.fail(error if named else type(error)(f"{name}: {error}"))
+            self.fail(type(error)(_about(name, error)))
+        finally:
+            warnings.showwarning = show
+
+
+class SilentTally(Tally):
+    """Keeps the errors, for whoever may want to report them."""
+
+    def __init__(self) -> None:
+        self.errors: list[VocoderError] = []
+
+    def fail(self, error: VocoderError) -> None:
+        self.errors.append(error)
+
+
+def _about(name: object, message: object) -> str:
+    text = str(message)
+    return text if f"{name}:" in text or f"{name} " in text else f"{name}: {text}"
 
 
 class Progress:

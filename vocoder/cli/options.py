@@ -1,11 +1,10 @@
 """Options that several commands share."""
 
 import argparse
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from vocoder import Vocoder
-    from vocoder.model import Model
+from vocoder.model import Model
+from vocoder.model.load import load_model
+from vocoder.vocoder import Vocoder
 
 
 def add_model_source(parser: argparse.ArgumentParser) -> None:
@@ -27,9 +26,14 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_recipe_options(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--recipe", metavar="NAME", help="the mels' recipe, if not the model's; `info` lists the names")
     parser.add_argument(
-        "--stats", metavar="FILE", help="what the mels are standardised with: .npy, .npz, .joblib, .h5, or `typical`"
+        "--recipe",
+        help="the mels' recipe, if not the model's: a name (`info` lists them), name,field=value,... or a .json file",
+    )
+    parser.add_argument(
+        "--stats",
+        metavar="FILE",
+        help="what the mels are standardised with: .npy, .npz, .joblib, .h5, .ark or `typical`",
     )
 
 
@@ -45,17 +49,13 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--speaker", help="a name or a number, for a model that has speakers")
 
 
-def read_model(args: argparse.Namespace) -> "Model":
-    from vocoder.model.load import load_model
-
+def read_model(args: argparse.Namespace) -> Model:
     return load_model(
         args.model, max_dilation=args.max_dilation, embed_tanh=args.embed_tanh, sample_rate=args.sample_rate
     )
 
 
-def load_voice(args: argparse.Namespace, model: "Model | None" = None) -> "Vocoder":
-    from vocoder import Vocoder
-
+def load_voice(args: argparse.Namespace, model: Model | None = None) -> Vocoder:
     return Vocoder.load(
         model or read_model(args), device=args.device, precision=args.precision, max_streams=args.max_streams
     )

@@ -1,84 +1,38 @@
-"""From the files, folders and lists that a command is given to its inputs, and to where each one's result goes."""
+"""Where each of a command's results goes."""
 
-import codecs
+import errno
+import functools
 import os
+import re
+import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
+from vocoder.cli.inputs import Input
 from vocoder.cli.messages import Tally
 from vocoder.errors import InputError, VocoderError, require
+from vocoder.files import PathLike, identity
 
-LIST_SUFFIXES = (".txt", ".lst", ".list", ".scp")
-_MAX_LIST_BYTES = 1 << 28
-
-
-class Input(NamedTuple):
-    path: Path
-    name: Path  # its place in a folder of results: below the folder that it was found in, or its bare name
+_UNFIT_NAME = re.compile(r"(^|[/\\])\.{0,2}($|[/\\])|[\0-\x1f\x7f\ud800-\udfff]")
+_SEPARATOR = re.compile(r"[/\\:]" if os.name == "nt" else r"[/\\]")
 
 
-def find_inputs(names: Sequence[str], suffixes: Sequence[str], tally: Tally, *, ignored: object = None) -> list[Input]:
-    """In order, and each once. A folder's search leaves out the file `ignored`."""
-    found: dict[str, Input] = {}
-    unwanted = _identity(ignored) if isinstance(ignored, str) else None
-    for name in names:
-        with tally.about(name):
-            require(name and name != "-", "give a file, a folder or a list file; standard input is not read")
-            listed = name.lower().endswith(LIST_SUFFIXES) and not os.path.isdir(name)
-            for path in _read_list(Path(name)) if listed else [Path(name)]:
-                if not os.path.isdir(path):
-                    found.setdefault(os.path.abspath(path), Input(path, Path(path.name)))
-                    continue
-                files = [file for file in _search(path, suffixes, tally) if not unwanted or _identity(file) != unwanted]
-                if not files:
-                    tally.fail(InputError(f"{path} holds no {', '.join(suffixes[:4])} files"))
-                for file in files:
-                    found.setdefault(os.path.abspath(file), Input(file, file.relative_to(path)))
-    return list(found.values())
+@dataclass(slots=True, eq=False)
+class Job:
+    """One result to be made."""
 
+    source: Input
+    name: str | None = None  # that the file or a .scp line gives its mel
+    suffix: str = ""  # its number in a batch
+    place: tuple[int, int] = (0, 0)  # among the file's mels
+    frames: int = 0  # as they are saved
+    target: str = ""
+    exists: bool = False  # there is a file at `target` already
 
-def _search(folder: Path, suffixes: Sequence[str], tally: Tally) -> Iterator[Path]:
-    """Hidden files are left out: macOS leaves one beside every file that it copies."""
-
-    def unreadable(error: OSError) -> None:
-        tally.fail(InputError(f"cannot read {error.filename}: {error.strerror}"))
-
-    for parent, folders, files in os.walk(folder, onerror=unreadable):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(files):
-            if name.lower().endswith(tuple(suffixes)) and not name.startswith("."):
-                yield Path(parent, name)
-
-
-def _read_list(path: Path) -> list[Path]:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_MAX_LIST_BYTES + 1) if os.path.getsize(path) <= _MAX_LIST_BYTES else b"\0"
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell's `>` writes it
-        text = data.decode("utf-16", "replace")
-    else:
-        text = data.decode("utf-8-sig", "surrogateescape")
-    require("\0" not in text, "a list file must be text, with one path a line")
-    lines = [line.strip() for line in text.splitlines()]
-    paths = [_listed_path(line, path.parent) for line in lines if line and not line.startswith("#")]
-    require(paths, "the list names no files")
-    return paths
-
-
-def _listed_path(line: str, folder: Path) -> Path:
-    """The first reading of the line that names something: beside the list, or else from the working folder."""
-    first_field = line.replace("\t", "|").partition("|")[0].strip().strip("\"'")  # `path|transcript`
-    after_id = line.split(maxsplit=1)[-1]  # Kaldi's `id path`
-    windows = os.fsencode(first_field).decode("cp1252", "replace")
-    for reading in (line, first_field, first_field.replace("\\", "/"), after_id, windows):
-        for base in (folder, Path()):
-            if reading and os.path.exists(path := base / os.path.expanduser(reading)):
-                return path
-    return folder / (first_field or line)
+    def __str__(self) -> str:
+        name = "" if self.name is None else f", {self.name!r:.60}"
+        return f"{self.source.path}{name}{self.suffix.replace('_', ', item ')}"
 
 
 class Outputs:
@@ -91,50 +45,90 @@ class Outputs:
         self._suffix, self._file, self._folder = suffix, None, None
         if output is not None:
             require(output, "-o needs the name of a file or a folder")
-            ending = Path(output).suffix.lower()
+            ending = os.path.splitext(output)[1].lower()
             if os.path.isdir(output) or output.endswith(("/", os.sep)) or not ending[1:2].isalpha():
                 usable = os.path.isdir(output) or not os.path.exists(output)
                 require(usable, f"{output} is not a folder, and a file's name must end in {' or '.join(suffixes)}")
-                self._folder = Path(output)
+                self._folder = output
             else:
                 require(
                     ending in suffixes, f"-o {output}: end a file's name in {' or '.join(suffixes)}, a folder's in /"
                 )
                 require(len(inputs) <= 1, f"{len(inputs)} inputs cannot all go to {output}; give -o a folder")
-                self._file = Path(output)
-        self._inputs = {_identity(path) for path in (*(item.path for item in inputs), *read) if path}
-        self._claimed: dict[object, Path] = {}
+                self._file = output
+        self._read = {*(source.path for source in inputs), *(str(path) for path in read if path)}
+        self._real_folder = functools.cache(os.path.realpath)
 
-    def path(self, source: Input, index: int | None = None) -> Path:
-        """`index` numbers the items of a file that holds a batch."""
-        require(source.path.name, "it is not a file")
-        path = self._file or (self._folder / source.name if self._folder else source.path).with_suffix(self._suffix)
-        return path if index is None else path.with_name(f"{path.stem}_{index}{path.suffix}")
+    def assign(self, jobs: Sequence[Job], tally: Tally) -> list[Job]:
+        """Those that can have a target, with it."""
+        targets = [self._path(job, len(jobs) == 1) for job in jobs]
+        if len(set(targets)) < len(jobs) and not self._file:
+            root = os.path.commonpath([os.path.dirname(os.path.abspath(job.source.path)) for job in jobs])
+            in_full = [self._full_path(job, root) for job in jobs]
+            targets = in_full if len(set(in_full)) > len(set(targets)) else targets
+        owners: dict[str, Job] = {}
+        for job, target in zip(jobs, targets, strict=True):
+            job.target = target
+            try:
+                owner = owners.setdefault(self._inspect(job), job)
+                require(owner is job, f"its result would overwrite {target}, which is that of {owner}; rename one")
+            except InputError as error:
+                tally.fail(InputError(f"{job}: {error}"))
+        return list(owners.values())
 
-    def claim(self, source: Input, index: int | None = None) -> Path:
-        path = self.path(source, index)
-        require(_identity(path) not in self._inputs, f"its result would overwrite the input {path}; give another -o")
-        place = os.path.realpath(path)
-        owner = self._claimed.setdefault(place if sys.platform == "linux" else place.casefold(), source.path)
-        require(owner is source.path, f"its result would overwrite {path}, which is {owner}'s; give it its own run")
-        return path
+    def _path(self, job: Job, alone: bool) -> str:
+        name = _SEPARATOR.sub("_", job.name or "")
+        if self._file:
+            stem, ending = os.path.splitext(self._file)
+            return self._file if alone else f"{stem}{name and '_'}{name}{job.suffix}{ending}"
+        place, file = os.path.split(job.source.name)
+        return self._below(job, place, name or os.path.splitext(file)[0])
+
+    def _full_path(self, job: Job, root: str) -> str:
+        """By its id, or else by its folders below `root` and the archive that it is in."""
+        place, file = os.path.split(os.path.relpath(job.source.path, root))
+        stem = os.path.splitext(file)[0]
+        if job.name is not None:
+            return self._below(job, place, os.path.join(stem, _SEPARATOR.sub("_", job.name)))
+        if job.source.id and not _UNFIT_NAME.search(job.source.id):
+            return self._below(job, "", _SEPARATOR.sub("_", job.source.id))
+        return self._below(job, place, stem)
+
+    def _below(self, job: Job, place: str, name: str) -> str:
+        folder = os.path.dirname(job.source.path) if self._folder is None else os.path.join(self._folder, place)
+        return os.path.join(folder, name + job.suffix + self._suffix)
+
+    def _inspect(self, job: Job) -> str:
+        """Notes whether the target exists. Returns what is the same for every way of spelling it."""
+        require(job.name is None or not _UNFIT_NAME.search(job.name), "that name cannot be a file's; rename it")
+        folder, name = os.path.split(job.target)
+        real = os.path.join(self._real_folder(folder), name)
+        try:
+            if stat.S_ISLNK(os.lstat(real).st_mode):
+                real = os.path.realpath(real)
+            status = os.stat(real)
+        except OSError as error:  # any other cause is for the writing to report
+            require(error.errno != errno.ENAMETOOLONG, "its result's name would be too long; rename it")
+        else:
+            is_input = (status.st_dev, status.st_ino) in self._inputs
+            require(not is_input, f"its result would overwrite the input {job.target}; give another -o")
+            require(stat.S_ISREG(status.st_mode), f"cannot write {job.target}: it exists, and is not a regular file")
+            job.exists = True
+        return real if sys.platform == "linux" else real.casefold()
+
+    @functools.cached_property
+    def _inputs(self) -> set[object]:
+        return set(map(identity, self._read))
 
 
-def make_room(path: Path) -> None:
+def make_room(path: PathLike) -> None:
     """Before the work, so that none is wasted on a result that has nowhere to go."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise VocoderError(f"cannot make the folder {path.parent}: {error.strerror}") from error
+    folder = os.path.dirname(path) or os.curdir
+    if not os.path.isdir(folder):
+        try:
+            os.makedirs(folder, exist_ok=True)
+        except OSError as error:
+            raise VocoderError(f"cannot make the folder {folder}: {error.strerror}") from error
     require(not os.path.isdir(path), f"cannot write {path}: it is a folder")
-    if not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
+    if not os.access(folder, os.W_OK) and not os.path.islink(path):
         raise VocoderError(f"cannot write {path}: its folder is read-only; give -o another")
-
-
-def _identity(path: object) -> object:
-    """The same for every name and link that a file has."""
-    try:
-        status = os.stat(str(path))
-    except OSError:
-        return os.path.abspath(str(path))
-    return status.st_dev, status.st_ino

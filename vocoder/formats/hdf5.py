@@ -24,19 +24,7 @@ class Hdf5:
 
     def __init__(self) -> None:
         self._process: Any = None
-        self._listed: tuple[str, dict[str, Stored]] = "", {}  # a .scp file names one archive again and again
-
-    def datasets(self, path: str, size: int) -> dict[str, Stored]:
-        """Those of numbers, by their paths in the file."""
-        if self._listed[0] != path:
-            found = self._ask(path, None)[0]["datasets"]
-            Allowance(size).spend(sum(math.prod(shape) * np.dtype(code).itemsize for shape, code in found.values()))
-            load = functools.partial(self._load, path)
-            stored = {
-                name: Stored(tuple(form[0]), functools.partial(load, name, *form)) for name, form in found.items()
-            }
-            self._listed = path, stored
-        return self._listed[1]
+        self.datasets = functools.lru_cache(64)(self._datasets)  # a .scp file names one archive again and again
 
     def close(self) -> None:
         process, self._process = self._process, None
@@ -44,6 +32,12 @@ class Hdf5:
             process.kill()
             with contextlib.suppress(OSError), process:  # which closes its pipes and waits for it
                 pass
+
+    def _datasets(self, path: str, size: int) -> dict[str, Stored]:
+        """Those of numbers, by their paths in the file."""
+        found, load = self._ask(path, None)[0]["datasets"], functools.partial(self._load, path)
+        Allowance(size).spend(sum(math.prod(shape) * np.dtype(code).itemsize for shape, code in found.values()))
+        return {name: Stored(tuple(form[0]), functools.partial(load, name, *form)) for name, form in found.items()}
 
     def _load(self, path: str, name: str, shape: list[int], code: str) -> np.ndarray:
         return np.frombuffer(self._ask(path, name)[1], code).reshape(shape)
@@ -53,11 +47,13 @@ class Hdf5:
         watchdog = threading.Timer(SECONDS, process.kill)
         watchdog.start()
         try:
-            process.stdin.write(json.dumps([path, name]).encode() + b"\n")
+            process.stdin.write(json.dumps([os.path.abspath(path), name]).encode() + b"\n")
             process.stdin.flush()
             header = json.loads(process.stdout.readline())
             data = process.stdout.read(header.get("bytes", 0))
-        except (OSError, ValueError):
+            if len(data) < header.get("bytes", 0):
+                raise EOFError
+        except (OSError, ValueError, EOFError):
             header = {"error": f"the HDF5 library crashed, or did not end in {SECONDS} s"}
         finally:
             watchdog.cancel()

@@ -26,7 +26,8 @@ _ROW_SLACK = 3  # Kaldi lets a range end so far past the last row, since ranges 
 
 def read_archive(file: BinaryIO, size: int) -> Iterator[tuple[str | None, Stored]]:
     """Each matrix with its id. A file of one bare matrix has none."""
-    if file.read(MAX_ID_BYTES).lstrip().startswith((b"\0B", b"[ ", b"[\n", b"[\r")):
+    require(head := file.read(MAX_ID_BYTES).lstrip(), "it holds no matrix")
+    if head.startswith((b"\0B", b"[ ", b"[\n", b"[\r")):
         yield None, read_matrix(file, size, 0)
         return
     file.seek(start := 0)

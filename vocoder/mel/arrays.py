@@ -12,6 +12,7 @@ from vocoder.model import Model
 from vocoder.model.limits import check_choice
 
 BINS_FIRST, FRAMES_FIRST = LAYOUTS = ("bins-first", "frames-first")
+_FINDER = "`vocoder recipe AUDIO MEL`"
 _AUDIO_CURE = "`vocoder mel` or voice.mel() makes a mel from it"
 
 
@@ -66,8 +67,8 @@ class Orientation:
         if self._model.conditioner is None:
             return self._conditioning(array)
         shape, bins = array.shape, self._bins
-        while array.ndim > 2 and len(array) == 1:
-            array = array[0]
+        while array.ndim > 2 and 1 in array.shape:
+            array = array.squeeze(array.shape.index(1))
         if array.shape in ((bins,), (0,)):
             return array.reshape(-1, bins)
         if array.ndim != 2 or bins not in array.shape:
@@ -114,10 +115,10 @@ class Orientation:
             names = ", ".join(recipe.name for recipe in others[:6])
             return (
                 f"the shape {shape} has {others[0].bins} bins, not {bins}, so it is in another recipe; "
-                f"name that with recipe= (--recipe). Likely: {names}"
+                f"name that with recipe= (--recipe). Likely: {names}; {_FINDER} finds any other"
             )
         if len(sizes) == 1 and len(shape) == 1:
             return f"{wanted}, not {shape}; if this is audio, {_AUDIO_CURE}"
         if len(sizes) == 2 and bins not in sizes:
-            return f"{wanted}, not {shape}; one with other bins is in another recipe, so make it again with {bins}"
+            return f"{wanted}, not {shape}; one with other bins is in another recipe, which {_FINDER} finds"
         return f"{wanted}, not {shape}"

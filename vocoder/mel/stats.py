@@ -1,6 +1,5 @@
 """The per-bin mean and deviation that a mel was standardised with, in the forms in which people have them."""
 
-import contextlib
 import functools
 import itertools
 import os
@@ -11,7 +10,7 @@ import numpy as np
 
 from vocoder.arrays import as_array
 from vocoder.errors import InputError, naming, require
-from vocoder.files import PathLike
+from vocoder.files import PathLike, file_version
 from vocoder.formats.contents import opening
 from vocoder.formats.stored import Stored
 from vocoder.mel.bands import SPEECH_DEVIATION, typical_logs
@@ -30,11 +29,7 @@ def read_stats(stats: Any, recipe: Recipe) -> np.ndarray:
         deviation = SPEECH_DEVIATION * recipe.scale * recipe.power
         return np.stack([from_log(typical_logs(recipe), recipe), np.full(recipe.bins, deviation)]).astype(np.float32)
     if isinstance(stats, str | os.PathLike):
-        version = None
-        with contextlib.suppress(OSError, ValueError):
-            status = os.stat(stats)
-            version = status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
-        subject, values = stats, _cached(os.fspath(stats), version)
+        subject, values = stats, _cached(os.fspath(stats), file_version(stats))
     else:
         subject, values = "stats", _choose(_named(stats), "")[1]
     bins = values.shape[1]
