@@ -29,6 +29,11 @@ SIZES = {
 
 def parser() -> argparse.ArgumentParser:
     command = argparse.ArgumentParser(prog="python -m vocoder.train", description=__doc__)
+    add_arguments(command)
+    return command
+
+
+def add_arguments(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("folder", type=Path, metavar="FOLDER", help="recordings at any rates, in it or in its subfolders")
     add("-o", "--output", type=Path, required=True, metavar="MODEL", help="its checkpoint is MODEL.checkpoint")
@@ -51,7 +56,6 @@ def parser() -> argparse.ArgumentParser:
     add = command.add_argument_group("the size of a new model").add_argument
     for name, meaning in SIZES.items():
         add(f"--{name}", type=int, help=meaning)
-    return command
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
