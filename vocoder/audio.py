@@ -23,6 +23,7 @@ _MAX_CHANNELS = 64
 _MAX_WAV_SAMPLES = (1 << 31) - 64  # its header counts bytes in 32 bits
 _MAX_VORBIS_RATE = 200_000  # libvorbis crashes above this
 _BLOCK = 1 << 15  # libvorbis keeps a whole block on the stack
+_WAV_BLOCK = 1 << 18  # most utterances are then one write
 _NO_LENGTH = 0x7FFF0000  # programs that stream a WAV claim this many bytes or more, or none
 _CLAIM = re.compile(r"(RIFF|riff|Riff size|data|SSND|Data Size) *: (\d+) \(should be (\d+)\)")  # in libsndfile's log
 
@@ -142,7 +143,8 @@ def _one_signal(audio: Any) -> np.ndarray:
 
 
 def _encoded(mono: np.ndarray, rate: int, suffix: str, marked: bool) -> Iterable[bytes]:
-    blocks = (mono[start : start + _BLOCK] for start in range(0, len(mono), _BLOCK))
+    step = _WAV_BLOCK if suffix == ".wav" else _BLOCK
+    blocks = (mono[start : start + step] for start in range(0, len(mono), step))
     if suffix == ".wav":
         yield wav_header(len(mono), rate, marked=marked)
         yield from (to_pcm(block).tobytes() for block in blocks)
@@ -187,7 +189,8 @@ def describe_written(path: str) -> Written | None:
 
 def to_pcm(audio: np.ndarray) -> np.ndarray:
     """16 bits, clipped: +1.0 would wrap."""
-    return np.rint(audio * 32768).clip(-32768, 32767).astype("<i2")
+    scaled = audio * 32768
+    return np.rint(scaled, out=scaled).clip(-32768, 32767, out=scaled).astype("<i2")
 
 
 def wav_header(samples: int, rate: int, *, marked: bool = False) -> bytes:

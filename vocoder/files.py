@@ -89,15 +89,18 @@ class Allowance:
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a scratch path that becomes `path` if the block succeeds, and disappears if it does not."""
-    target = os.path.realpath(path) if os.path.islink(path) else path
-    if os.path.exists(target) and not os.path.isfile(target):  # a device or a pipe would be replaced, not written to
-        raise VocoderError(f"cannot write {path}: it exists, and is not a regular file")
+    target = path
+    if os.path.lexists(path):
+        target = os.path.realpath(path)
+        if os.path.exists(target) and not os.path.isfile(target):  # a pipe would be replaced, not written to
+            raise VocoderError(f"cannot write {path}: it exists, and is not a regular file")
     scratch = Path(os.path.dirname(target), f".vocoder-{os.urandom(8).hex()}.part")
     try:
         yield scratch
         os.replace(scratch, target)
-    except OSError as error:
-        raise VocoderError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
+    except BaseException as error:
         with contextlib.suppress(OSError):
             scratch.unlink()
+        if isinstance(error, OSError):
+            raise VocoderError(f"cannot write {path}: {error.strerror or error}") from error
+        raise

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from tests.mel.samples import mel_in
+from tests.mel.samples import mel_in, model_for
+from vocoder import Vocoder
+from vocoder.audio import to_pcm
 
 TINY = ("--model", "tiny.safetensors")
 ON_CPU = (*TINY, "--device", "cpu")
@@ -24,6 +26,17 @@ def start(*arguments, python=(), **options):
 def save(path, mel=None):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     np.save(path, mel_in(frames=20).T if mel is None else mel)
+
+
+def spoken(mel, model=None, **options):
+    with Vocoder.load(model or model_for(), device="cpu") as voice:
+        return to_pcm(voice.synthesize(mel, **options))
+
+
+def frames_made(folder="."):
+    """Of each WAV below it, by its name without the ending."""
+    wavs = [name for name in files(folder) if name.endswith(".wav")]
+    return {name[:-4]: len(samples(Path(folder, name))) // model_for().hop for name in wavs}
 
 
 def samples(path):

@@ -1,20 +1,15 @@
 import io
 import os
+import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
-from tests.cli.running import ON_CPU, files, samples, save
+from tests.cli.running import ON_CPU, files, samples, save, spoken
 from tests.mel.samples import mel_in, model_for, model_without_conditioner, some_stats
-from vocoder import Vocoder
-from vocoder.audio import to_pcm
-
-
-def spoken(mel, model=None, **options):
-    with Vocoder.load(model or model_for(), device="cpu") as voice:
-        return to_pcm(voice.synthesize(mel, **options))
 
 
 def test_a_mel_becomes_a_wav_beside_it(vocoder):
@@ -121,6 +116,37 @@ def test_standard_output_gets_one_wav_of_all_the_mels(vocoder):
     assert (status, len(errors)) == (2, 1)
     wanted = np.concatenate([spoken(np.load(name)) for name in ("a.npy", "b.npy")])
     np.testing.assert_array_equal(samples(io.BytesIO(out.encode("latin-1"))), wanted)
+
+
+def test_a_standardised_model_streams_what_it_writes(vocoder):
+    mean, deviation = stats = some_stats()
+    replace(model_for("espnet"), stats=stats).save("tiny.safetensors")
+    save("a.npy", (mel_in("espnet") - mean) / deviation)
+    assert vocoder("synth", "a.npy", *ON_CPU).errors == []
+    assert vocoder("synth", "a.npy", "-o", "-", *ON_CPU).out.encode("latin-1") == Path("a.wav").read_bytes()
+
+
+@pytest.mark.parametrize("output", ["-", "out"])
+@pytest.mark.parametrize("name", ["in", "in.npz"])
+def test_memory_is_flat_over_many_mels(vocoder, name, output):
+    def peak(count):
+        mels = {f"utt{number}": np.tile(mel_in(), (4, 1)) for number in range(count)}
+        np.savez("in.npz", **mels)
+        for key, mel in mels.items():
+            save(f"in/{key}.npy", mel)
+        tracemalloc.start()
+        try:
+            assert vocoder("synth", name, "-o", output, "--max-streams", 4, *ON_CPU).status == 0
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    few = peak(20)
+    assert peak(100) - few < 3_000_000  # of the 13 MB that the other mels have
+
+
+def test_a_name_of_244_bytes(vocoder):
+    assert vocoder("synth", "a.npy", "-o", name := "音" * 80 + ".wav", *ON_CPU).status == 0 and name in files()
 
 
 @pytest.mark.parametrize("name", ["cond_input.pt", "cond_input.bin"])

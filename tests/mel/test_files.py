@@ -2,6 +2,8 @@ import contextlib
 import io
 import json
 import os
+import pickle
+import struct
 import tracemalloc
 import warnings
 import zipfile
@@ -11,9 +13,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.formats.writers import KALDI_KINDS, kaldi_matrix, write_h5
 from tests.mel.samples import mel_in, model_for, model_without_conditioner, syllables
 from vocoder.audio import write_audio
 from vocoder.errors import InputError, VocoderError
+from vocoder.mel import files as mel_files
 from vocoder.mel.files import MelFiles, load_mel, save_mel
 from vocoder.mel.intake import read_mel
 
@@ -37,11 +41,18 @@ SAVERS = {
     "pt, older format": lambda file: torch_save(file, lambda mel: mel, _use_new_zipfile_serialization=False),
     "pt, dict": lambda file: torch_save(file, lambda mel: {"alignment": mel * 0, "log_mel": mel, "rate": 22_050}),
     "pt, tuple": lambda file: torch_save(file, lambda mel: (mel, "hello")),
+    "npy, a pickled dict": lambda file: np.save(file, {"mel": MEL, "text": "hello"}),
+    "pkl": lambda file: pickle.dump([("axb", MEL)], file),
+    "h5": lambda file: write_h5(file, {"feats": MEL, "wave": np.zeros(9)}),
+    "ark": lambda file: file.write(b"one " + kaldi_matrix(MEL)),
+}
+LOSSY = {
+    f"ark, {kind}": lambda file, kind=kind: file.write(b"one " + kaldi_matrix(MEL, kind)) for kind in KALDI_KINDS[1:]
 }
 
 
 def saved(kind):
-    SAVERS[kind](file := io.BytesIO())
+    (SAVERS | LOSSY)[kind](file := io.BytesIO())
     return file.getvalue()
 
 
@@ -73,6 +84,79 @@ def test_a_padded_batch_with_its_lengths(tmp_path):
     assert [len(frames) for frames in read_file(tmp_path / "batch.npz")] == [3, 1]
     with pytest.raises(InputError, match="several mels"):
         load_mel(tmp_path / "batch.npz", model_for())
+
+
+OTHER, BATCH = MEL[:2], np.stack([MEL, MEL])
+
+
+@pytest.mark.parametrize(
+    ("contents", "wanted"),
+    [
+        ({"pamela_001": MEL, "john_001": OTHER, "mary_001": MEL}, {"pamela_001": 3, "john_001": 2, "mary_001": 3}),
+        ({"mel_001": MEL, "john_001": OTHER}, {"mel_001": 3, "john_001": 2}),
+        ({"pamela": MEL, "melissa": OTHER}, {"pamela": 3, "melissa": 2}),
+        ({"logmel": OTHER, "alignment": MEL}, {"": 2}),
+        ({"pred_mel_spectrogram": OTHER, "residual": MEL}, {"": 2}),
+        ({"mel80": OTHER, "linear": np.zeros((3, 513))}, {"": 2}),
+        ({"mel": MEL, "mel_postnet": OTHER}, {"": 3}),
+        ({"x": BATCH, "y": OTHER}, {"x_0": 3, "x_1": 3, "y": 2}),
+        ({"mel": MEL[:, :, None]}, {"": 3}),
+        ({"mel": MEL[:, None]}, {"": 3}),
+        ({"mel": BATCH[..., None]}, {"_0": 3, "_1": 3}),
+        ({"mel": MEL, "lengths": np.array(2)}, {"": 2}),
+        ({"mel": MEL.T[None], "mel_lens": np.array([1])}, {"": 1}),
+        ({"mel": MEL[:, :, None], "lengths": np.array([2])}, {"": 2}),
+        ({"mel": MEL[:, :, None], "lengths": np.array([1, 0, 1])}, {"_0": 1, "_1": 0, "_2": 1}),
+        ((BATCH, np.array([3, 1])), {"_0": 3, "_1": 1}),
+        ((BATCH, [2, 1], np.zeros((2, 3, 7))), {"_0": 2, "_1": 1}),
+        ((BATCH, np.array([0.5, 1.0])), {"_0": 3, "_1": 3}),
+        ((MEL, np.array([1])), {"": 3}),
+        ((MEL, OTHER), {"_0": 3, "_1": 2}),
+    ],
+)
+def test_which_arrays_are_mels_and_what_they_are_called(tmp_path, contents, wanted):
+    if isinstance(contents, dict):
+        np.savez(tmp_path / "a.npz", **contents)
+    else:
+        np.savez(tmp_path / "a.npz", *contents)
+    torch_save(tmp_path / "a.pt", lambda _: contents)
+    for name in ("a.npz", "a.pt"):
+        assert {name: len(mel) for name, mel in read_named(tmp_path / name).items()} == wanted
+
+
+def test_a_trailing_axis_of_one_changes_no_value(tmp_path):
+    np.save(tmp_path / "a.npy", mel_in()[:, :, None])
+    np.testing.assert_array_equal(read_file(tmp_path / "a.npy"), [mel_in()])
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        ('{"batch_size": 2.0}', 2),
+        ('{"num_layers": 2}', 1),
+        ('{"batch_size": 2,}', "not valid JSON"),
+        ("", "empty"),
+        ('{"batch_size": 2.5}', "whole number"),
+        ('{"batch_size": "2"}', "whole number"),
+        ('{"batch_size": 0}', "whole number"),
+    ],
+)
+def test_the_batch_in_shape_json(tmp_path, text, outcome):
+    np.zeros((5, 2, 2, 16), "<f4").tofile(path := tmp_path / "cond_input.bin")
+    (tmp_path / "shape.json").write_text(text)
+    if isinstance(outcome, int):
+        assert len(read_file(path, model_without_conditioner())) == outcome
+    else:
+        with pytest.raises(InputError, match=rf"shape\.json.*{outcome}"):
+            read_file(path, model_without_conditioner())
+    assert len(read_file(path, model_without_conditioner(), batch=5)) == 5
+
+
+def test_a_file_may_hold_only_so_many_mels(tmp_path, monkeypatch):
+    monkeypatch.setattr(mel_files, "MAX_MELS", 2)
+    (tmp_path / "a.ark").write_bytes(saved("ark") * 3)
+    with pytest.raises(InputError, match="over 2 mels"):
+        read_file(tmp_path / "a.ark")
 
 
 def test_cond_input_in_both_of_nv_wavenets_orders(tmp_path):
@@ -117,7 +201,7 @@ def test_other_files_are_named(tmp_path, name, make, words):
         read_file(tmp_path / name)
 
 
-@pytest.mark.parametrize("name", ["mel.npy", "mel.npz", "mel.pt"])
+@pytest.mark.parametrize("name", ["mel.npy", "mel.npz", "mel.pt", "mel.pkl", "mel.ark"])
 def test_no_pickled_code_runs(tmp_path, name):
     class MakesAFolder:
         def __reduce__(self):
@@ -125,6 +209,8 @@ def test_no_pickled_code_runs(tmp_path, name):
 
     if name == "mel.pt":
         torch_save(tmp_path / name, lambda mel: MakesAFolder())
+    elif name in ("mel.pkl", "mel.ark"):
+        (tmp_path / name).write_bytes((b"id PKL" if name == "mel.ark" else b"") + pickle.dumps([("a", MakesAFolder())]))
     else:
         (np.save if name == "mel.npy" else np.savez)(tmp_path / name, np.array([[MakesAFolder()]]))
     with pytest.raises(InputError):
@@ -150,6 +236,9 @@ def zipped(data):
         (lambda: zipped(claiming((80, 10**7))), "claims 3,200,000,000 bytes"),
         (lambda: zipped(claiming((80, 10**5)) + bytes(32 * 10**6)), "swollen"),
         (lambda: b"\x93NUMPY\x02\x00\xff\xff\xff\x7f" + bytes(99), "header"),
+        (lambda: b"a \0BFM " + struct.pack("<bibi", 4, 10**7, 4, 80), "claims 3,200,000,000 bytes"),
+        (lambda: b"a \0BCM " + struct.pack("<ffii", 0, 1, 0, 10**9), "claims 8,000,000,000 bytes"),
+        (lambda: b"\x80\x04" + pickle.BINBYTES8 + struct.pack("<Q", 1 << 33) + b"abc.", "cut short"),
     ],
 )
 def test_claims_and_swelling_are_refused_before_anything_large_is_allocated(tmp_path, make, words):
@@ -163,16 +252,25 @@ def test_claims_and_swelling_are_refused_before_anything_large_is_allocated(tmp_
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("kind", SAVERS)
+@pytest.fixture(scope="module")
+def files():
+    """Shared, since each reader of HDF5 starts a process."""
+    with contextlib.closing(MelFiles(model_for())) as files:
+        yield files
+
+
+@pytest.mark.parametrize("kind", SAVERS | LOSSY)
 @settings(max_examples=60)
 @given(data=st.data())
-def test_a_damaged_file_ends_in_frames_or_our_own_error(tmp_path, kind, data):
+def test_a_damaged_file_ends_in_frames_or_our_own_error(tmp_path, files, kind, data):
     damaged = bytearray(saved(kind))
     places = st.integers(0, len(damaged) - 1) | st.integers(0, 127) | st.integers(-100, -1)  # headers and directories
     for place, byte in data.draw(st.lists(st.tuples(places, st.integers(0, 255)), max_size=4)):
         damaged[place] = byte
-    (tmp_path / "mel").write_bytes(damaged[: data.draw(st.none() | places)])
+    path = tmp_path / str(len(os.listdir(tmp_path)))
+    path.write_bytes(damaged[: data.draw(st.none() | places)])
     with warnings.catch_warnings(), contextlib.suppress(VocoderError):
         warnings.simplefilter("ignore", UserWarning)
-        for frames in read_file(tmp_path / "mel"):
+        for mel in files.read(path):
+            frames = read_mel(model_for(), mel.values, layout=mel.layout)
             assert frames.shape[1] == 80 and np.isfinite(frames).all()

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from tests.convert.originals import r9y9, write_hdf5
 from tests.convert.test_damage import damage
 from vocoder import VocoderError
-from vocoder.formats import hdf5
 from vocoder.mel.stats import load_stats
 
 FRAMES = np.random.default_rng(0).normal(-2, 0.5, (50, 6))
@@ -80,28 +79,6 @@ def test_kaldi_cmvn(path):
     np.testing.assert_allclose(load_stats(path), WANTED, rtol=1e-6)
     path.write_bytes(b"\0BDM " + struct.pack("<bibi", 4, 2, 4, 1 << 30) + sums.tobytes())
     with pytest.raises(VocoderError, match="cut short"):
-        load_stats(path)
-
-
-@pytest.mark.parametrize(
-    ("layout", "message"),
-    [
-        ({"shape": (1 << 36,), "chunks": (16,)}, "over the limit"),
-        ({"shape": (4,), "maxshape": (None,), "chunks": (1 << 28,), "compression": "gzip"}, "over the limit"),
-        ({"shape": (4,), "external": [("other.bin", 0, 16)]}, "kept in another file"),
-    ],
-)
-def test_hdf5_that_claims_more_than_it_holds(path, layout, message):
-    with pytest.importorskip("h5py").File(path, "w") as file:
-        file.create_dataset("mean", dtype="f4", **layout)
-    with pytest.raises(VocoderError, match=message):
-        load_stats(path)
-
-
-def test_hdf5_that_is_never_finished_with(path, monkeypatch):
-    write_hdf5(path, {"mean": [0], "scale": [1]})
-    monkeypatch.setattr(hdf5, "SECONDS", 0)
-    with pytest.raises(VocoderError, match="did not end"):
         load_stats(path)
 
 

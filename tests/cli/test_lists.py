@@ -1,0 +1,150 @@
+"""Lists and folders: which files they name, and what the results are called."""
+
+import os
+from pathlib import Path
+
+import pytest
+import soundfile
+
+from tests.cli.running import ON_CPU, TINY, files, frames_made, save
+from tests.mel.samples import mel_in, syllables
+from vocoder.cli import lists
+
+
+def save_all(frames):
+    for name, count in frames.items():
+        save(name, mel_in(frames=count))
+
+
+def speak(vocoder, name, *lines, encoding="utf-8"):
+    """The errors, and the frames of each result."""
+    Path(name).write_bytes("".join(f"{line}\r\n" for line in lines).encode(encoding))
+    status, _, errors = vocoder("synth", name, "-o", "out", *ON_CPU)
+    assert status == (2 if errors else 0)
+    return errors, frames_made("out")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_list_as_people_save_it(vocoder, encoding):
+    save_all({"set/é 1.npy": 1, "set/sub/b.npy": 2, "set/c.npy": 3, "c.npy": 9, "set/d.npy": 4, "set/more/e.npy": 5})
+    lines = [
+        "# chapter one",
+        ' "é 1.npy" ',
+        "",
+        "sub\\b.npy",
+        "c.npy|A\u2028transcript.",
+        "d.npy\tc.npy",
+        "more",
+        "a.npy",
+    ]
+    assert speak(vocoder, "set/list.txt", *lines, encoding=encoding) == (
+        [],
+        {"é 1": 1, "b": 2, "c": 3, "d": 4, "e": 5, "a": 20},
+    )
+
+
+def test_only_a_path_has_to_be_unicode(vocoder):
+    save("é.npy")
+    (error,), made = speak(vocoder, "list.txt", "a.npy|Café", "é.npy", encoding="cp1252")
+    assert "line 2" in error and "save the list as UTF-8" in error and made == {"a": 20}
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["take 1.npy"],
+        ["take 1.npy", "take 2.npy"],
+        ["gone.npy|Hello ."],
+        ["gone.npy|1.npy"],
+        ["gone.npy\t."],
+        ["gone ."],
+    ],
+)
+def test_a_missing_file_is_never_taken_for_another(vocoder, lines):
+    save_all({"1.npy": 1, "2.npy": 2})
+    errors, made = speak(vocoder, "list.txt", *lines)
+    assert len(errors) == len(lines) and all("No such file" in error for error in errors) and not made
+
+
+def test_names_with_spaces_are_not_ids_where_one_of_them_exists(vocoder):
+    save_all({"1.npy": 1, "2.npy": 2, "good 2.npy": 3})
+    (error,), made = speak(vocoder, "list.txt", "take 1.npy", "good 2.npy")
+    assert "take 1.npy: No such file" in error and ".scp" in error and made == {"good 2": 3}
+
+
+def test_an_empty_field_is_not_the_lists_folder(vocoder):
+    assert speak(vocoder, "list.txt", "|Hello.") == (["vocoder: error: list.txt, line 1: it names no file"], {})
+
+
+@pytest.mark.parametrize("name", ["list.scp", "list.txt"])
+@pytest.mark.parametrize("gap", [" ", "\t", "   "])
+def test_an_id_is_not_a_folder_and_the_result_keeps_its_files_name(vocoder, name, gap):
+    save_all({"s1/other.npy": 1, "b c.npy": 2})
+    assert speak(vocoder, name, f"s1{gap}a.npy", f"s2{gap}b c.npy") == ([], {"a": 20, "b c": 2})
+
+
+def test_a_scp_file_may_have_bare_paths(vocoder):
+    save_all({"1.npy": 1, "take 1.npy": 2})
+    assert speak(vocoder, "list.scp", "a.npy", "take 1.npy") == ([], {"a": 20, "take 1": 2})
+
+
+@pytest.mark.parametrize(
+    ("name", "ids", "wanted"),
+    [
+        ("list.txt", ["", "", ""], ["s1/001", "s2/001", "s2/002"]),
+        ("list.txt", ["x ", "y ", "z.1 "], ["x", "y", "z.1"]),
+        ("list.scp", ["x ", "../y ", "/z "], ["x", "s2/001", "s2/002"]),
+    ],
+)
+def test_files_of_one_name_are_made_under_their_ids_or_folders(vocoder, name, ids, wanted):
+    save_all(frames := {"mels/s1/001.npy": 1, "mels/s2/001.npy": 2, "mels/s2/002.npy": 3})
+    assert speak(vocoder, name, *map(str.__add__, ids, frames)) == ([], dict(zip(wanted, (1, 2, 3), strict=True)))
+
+
+def test_folders_with_files_of_one_name(vocoder):
+    save_all({"s1/001.npy": 1, "s2/001.npy": 2})
+    for options, printed in (([], 2), (["--skip-existing"], 0)):
+        status, out, _ = vocoder("synth", "s1", "s2", "-o", "out", *options, *ON_CPU)
+        assert (status, len(out.split()), frames_made("out")) == (0, printed, {"s1/001": 1, "s2/001": 2})
+
+
+@pytest.mark.parametrize("options", [[], ["--skip-existing"], ["--overwrite"]])
+def test_two_results_that_no_name_tells_apart(vocoder, options):
+    save("b.npy", mel_in(frames=3))
+    os.mkdir("out")
+    os.symlink("a.wav", "out/b.wav")
+    status, _, (error,) = vocoder("synth", "a.npy", "b.npy", "-o", "out", *options, *ON_CPU)
+    assert status == 2 and "b.npy" in error and "overwrite" in error and frames_made("out")["a"] == 20
+
+
+def test_a_linked_folder_is_followed_once_even_round_a_loop(vocoder):
+    save_all({"in/real/b.npy": 1, "elsewhere/c.npy": 2})
+    for link, target in {
+        "in/alias": "real",
+        "in/far": "../elsewhere",
+        "elsewhere/back": "../in",
+        "in/self": ".",
+    }.items():
+        os.symlink(target, link)
+    status, out, _ = vocoder("synth", "in", "-o", "out", *ON_CPU)
+    assert (status, len(out.split()), frames_made("out")) == (0, 2, {"real/b": 1, "far/c": 2})
+
+
+def test_mel_reads_the_same_lists(vocoder):
+    for folder in ("s1", "s2"):
+        os.mkdir(folder)
+        soundfile.write(f"{folder}/001.wav", syllables(), 22_050)
+    Path("wav.scp").write_text("x s1/001.wav\ny s2/001.wav\nz sox s1/001.wav -t wav - |\n")
+    status, _, (error,) = vocoder("mel", "wav.scp", "-o", "out", *TINY)
+    assert (status, files("out")) == (2, ["x.npy", "y.npy"]) and "never run" in error
+
+
+@pytest.mark.parametrize(
+    ("limit", "line", "words"),
+    [("MAX_BYTES", "a.npy", "over the limit"), ("MAX_LINE", "a.npy", "a line has over"), ("", "a.npy\0", "text")],
+)
+def test_limits(vocoder, monkeypatch, limit, line, words):
+    if limit:
+        monkeypatch.setattr(lists, limit, 4)
+    (error,), made = speak(vocoder, "list.txt", line)
+    assert words in error and not made
