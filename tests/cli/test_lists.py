@@ -31,6 +31,7 @@ def test_a_list_as_people_save_it(vocoder, encoding):
         "# chapter one",
         ' "é 1.npy" ',
         "",
+        "||",
         "sub\\b.npy",
         "c.npy|A\u2028transcript.",
         "d.npy\tc.npy",
@@ -57,7 +58,7 @@ def test_only_a_path_has_to_be_unicode(vocoder):
         ["gone.npy|Hello ."],
         ["gone.npy|1.npy"],
         ["gone.npy\t."],
-        ["gone ."],
+        ["gone .", "lost ."],
     ],
 )
 def test_a_missing_file_is_never_taken_for_another(vocoder, lines):

@@ -14,7 +14,7 @@ MAX_BYTES = 1 << 28
 MAX_LINE = 1 << 16
 
 _WITH_ID = re.compile(r"""([^\s|"'][^\s|]*)\s+(.+)""")
-_WITH_PART = re.compile(r"(.+?)(:\d+(?:\[[^][]*\])?|\[[\d:,]+\]|(?:(?<=\.h5)|(?<=\.hdf5)):.+)?")
+_WITH_PART = re.compile(r"(.+?)(:\d+(?:\[[^][]*\])?|\[[\d:,]+\]|(?:(?<=\.h5)|(?<=\.hdf5)):.+)")
 _COMPANION = re.compile(r"(-(?:wave|f0|excitation|local|global)\.npy$)|(?<![^-])(?:audio|linear)(?=-.*\.npy$)")
 
 
@@ -30,7 +30,7 @@ def read_list(path: str, suffixes: tuple[str, ...], tally: Tally) -> Iterator[Li
         text = as_text(file.read(), "surrogateescape")  # a transcript may be in any encoding
         require("\0" not in text, "a list file must be text, with one path a line")
         stripped = enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1)
-        lines = {number: line for number, line in stripped if line and not line.startswith("#")}
+        lines = {number: line for number, line in stripped if line.strip("|\t ") and not line.startswith("#")}
         require(lines, "the list names no files")
         require(max(map(len, lines.values())) <= MAX_LINE, f"a line has over {MAX_LINE:,} characters; is it a list?")
     folder = os.path.dirname(path)
@@ -51,17 +51,21 @@ def is_companion(name: str, others: Container[str]) -> bool:
 
 def _has_ids(lines: list[str], folder: str, suffixes: tuple[str, ...]) -> bool:
     """One line cannot tell `id path` from a missing file that has a space in its name, so they all must."""
-    found = [None if "|" in line else _WITH_ID.fullmatch(line) for line in lines]
-    distinct = len({match[1] for match in found if match}) == len(lines) > 1
-    return distinct and not any(_find(_field(line, suffixes), folder, "") for line in lines)
+    found = (None if "|" in line else _WITH_ID.fullmatch(line) for line in lines)
+    ids = {match[1] for match in found if match and _parts(match[2])[0].lower().endswith(suffixes)}
+    return len(ids) == len(lines) > 1 and not any(_find(_field(line, suffixes), folder, "") for line in lines)
 
 
 def _with_id(name: str, value: str, folder: str) -> Listed:
     require("|" not in value, f"{name:.80} is a command, which is never run; run it yourself, and list its output")
-    found = _WITH_PART.fullmatch(_unquoted(value))
-    assert found
-    path, part = found.groups("")
+    path, part = _parts(value)
     return Listed(_locate(path, "", folder) if part else _locate(path, folder, ""), name, part)
+
+
+def _parts(value: str) -> tuple[str, str]:
+    """The file, and what follows it in `a.ark:4`, `a.ark:4[0:99]` or `a.h5:feats`."""
+    found = _WITH_PART.fullmatch(path := _unquoted(value))
+    return (found[1], found[2]) if found else (path, "")
 
 
 def _without_id(line: str, folder: str, suffixes: tuple[str, ...]) -> Listed:
