@@ -1,13 +1,15 @@
 """Audio in and out: files, callers' arrays and sample rates."""
 
 import contextlib
+import functools
 import io
 import numbers
 import os
 import re
+import shutil
 import struct
-from collections.abc import Iterable
-from typing import Any, BinaryIO, NamedTuple
+import tempfile
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -59,9 +61,11 @@ def _open_sound(file: BinaryIO, size: int) -> Any:
             return False  # or soundfile seeks after every read, and an MP3 loses the bits that its frames share
 
     source: Any = file.fileno()
-    head = file.read(4096)
-    if head.startswith(b"RIFF") and head[4:8] != (size - 8).to_bytes(8, "little")[:4] and b"data\0\0\0\0" in head:
-        source = io.BytesIO(head.replace(b"data\0\0\0\0", b"data\xff\xff\xff\xff", 1) + file.read(2 * MAX_SAMPLES))
+    head, unsized = file.read(4096), b"data" + bytes(4)
+    if head.startswith(b"RIFF") and unsized in head and int.from_bytes(head[4:8], "little") != size - 8:
+        # It was streamed with a length of 0, which libsndfile would believe.
+        require(size <= 2 * MAX_SAMPLES, f"its header has no length, and it has over {2 * MAX_SAMPLES:,} bytes")
+        source = io.BytesIO(head.replace(unsized, b"data\xff\xff\xff\xff", 1) + file.read())
     os.lseek(file.fileno(), 0, os.SEEK_SET)
     try:
         return Sequential(source, closefd=False)
@@ -119,18 +123,24 @@ def write_audio(
     require(is_path or is_file, f"audio goes to a path or a binary file, not to a {type(target).__name__}")
     name = os.fspath(target) if isinstance(target, str | os.PathLike) else str(getattr(target, "name", "the file"))
     suffix = (os.path.splitext(name)[1] if format is None else "." + str(format).lstrip(".")).lower()
-    cure = f"end its name with one of {', '.join(FORMATS)}, or give a format: wav, flac or ogg"
-    require(suffix in FORMATS, f"cannot tell the format of {name}{f' from {format!r:.20}' if format else ''}; {cure}")
+    cure = f"end its name with one of {', '.join(FORMATS)}, or give a format"
+    require(format is None or suffix in FORMATS, f"the format must be wav, flac or ogg, not {format!r:.20}")
+    require(suffix in FORMATS, f"cannot tell the format of {name}; {cure}")
     mono = _one_signal(audio)
     require(suffix != ".ogg" or rate <= _MAX_VORBIS_RATE, f"Ogg Vorbis cannot hold {rate} Hz; write a .wav")
     require(suffix != ".wav" or len(mono) <= _MAX_WAV_SAMPLES, f"{name} would pass WAV's limit of 4 GB; write a .flac")
     require(suffix != ".flac" or len(mono), f"there is no audio for {name}, and FLAC cannot be empty; write a .wav")
+    write = _write_wav if suffix == ".wav" else functools.partial(_write_compressed, suffix)
     if isinstance(target, str | os.PathLike):
         with replacing(target) as scratch, open(scratch, "wb") as file:
-            file.writelines(_encoded(mono, rate, suffix, marked))
+            write(file, mono, rate, marked)
+    elif suffix == ".wav":
+        write(target, mono, rate, marked)
     else:
-        for piece in _encoded(mono, rate, suffix, marked):
-            target.write(piece)
+        with tempfile.TemporaryFile() as packed:
+            write(packed, mono, rate, marked)
+            packed.seek(0)
+            shutil.copyfileobj(packed, target)
 
 
 def _one_signal(audio: Any) -> np.ndarray:
@@ -142,27 +152,34 @@ def _one_signal(audio: Any) -> np.ndarray:
     return as_mono(array)
 
 
-def _encoded(mono: np.ndarray, rate: int, suffix: str, marked: bool) -> Iterable[bytes]:
-    step = _WAV_BLOCK if suffix == ".wav" else _BLOCK
-    blocks = (mono[start : start + step] for start in range(0, len(mono), step))
-    if suffix == ".wav":
-        yield wav_header(len(mono), rate, marked=marked)
-        yield from (to_pcm(block).tobytes() for block in blocks)
-        yield WAV_MARK if marked else b""
-        return
+def _write_wav(file: IO[bytes], mono: np.ndarray, rate: int, marked: bool) -> None:
+    file.write(wav_header(len(mono), rate, marked=marked))
+    for start in range(0, len(mono), _WAV_BLOCK):
+        file.write(to_pcm(mono[start : start + _WAV_BLOCK]).tobytes())
+    if marked:
+        file.write(WAV_MARK)
+
+
+def _write_compressed(suffix: str, file: IO[bytes], mono: np.ndarray, rate: int, marked: bool) -> None:
+    """By the descriptor: soundfile writes to a Python file through callbacks, which would swallow a Ctrl-C."""
     import soundfile
 
-    # In memory, because libsndfile seeks back, and hides why a write failed.
     container, subtype = FORMATS[suffix]
     try:
-        with soundfile.SoundFile(packed := io.BytesIO(), "w", rate, 1, subtype, format=container) as sound:
+        with soundfile.SoundFile(file.fileno(), "w", rate, 1, subtype, format=container, closefd=False) as sound:
             if marked:
                 sound.software = _MARK
-            for block in blocks:
+            for start in range(0, len(mono), _BLOCK):
+                block = mono[start : start + _BLOCK]
                 sound.write(block.clip(-1, 1) if container == "OGG" else to_pcm(block))
-    except soundfile.LibsndfileError as error:
-        raise InputError(f"cannot make {container} at {rate} Hz ({error.error_string}); write a .wav") from error
-    yield packed.getvalue()
+    except (soundfile.LibsndfileError, AssertionError) as error:  # soundfile asserts that a write was whole
+        raise OSError(f"libsndfile failed: {getattr(error, 'error_string', 'a short write')}") from error
+    finally:
+        # libsndfile hides the cause of a failed write, and the failure too when it closes. One more write shows both.
+        size = file.seek(0, os.SEEK_END)
+        file.write(bytes(4096))
+        file.flush()
+        file.truncate(size)
 
 
 class Written(NamedTuple):

@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.cli.running import ON_CPU, TINY, files, frames_made, save
+from tests.formats.writers import write_ark
 from tests.mel.samples import mel_in, syllables
 from vocoder.cli import lists
 
@@ -138,6 +141,22 @@ def test_mel_reads_the_same_lists(vocoder):
     Path("wav.scp").write_text("x s1/001.wav\ny s2/001.wav\nz sox s1/001.wav -t wav - |\n")
     status, _, (error,) = vocoder("mel", "wav.scp", "-o", "out", *TINY)
     assert (status, files("out")) == (2, ["x.npy", "y.npy"]) and "never run" in error
+
+
+@pytest.mark.parametrize("name", ["list.scp", "list.txt"])
+def test_a_damaged_list_ends_in_audio_or_in_bad_input(vocoder, name):
+    one, two = write_ark("x.ark", [("one", mel_in(frames=3)), ("two", mel_in(frames=2))])
+    whole = f"{one}\n{two}[0:1,0:79]\nthree a.npy\n".encode()
+    places = st.integers(0, len(whole) - 1)
+
+    @given(st.dictionaries(places, st.sampled_from(b'\0\t\n "#,09:[]|\xff'), max_size=3), st.none() | places)
+    def check(changes, size):
+        Path(name).write_bytes(bytes(changes.get(place, byte) for place, byte in enumerate(whole))[:size])
+        status, out, errors = vocoder("synth", name, "-o", "out", *ON_CPU)
+        assert status == (2 if errors else 0) and (out or errors)
+        assert all(path.startswith("out") for path in out.splitlines())
+
+    check()
 
 
 @pytest.mark.parametrize(

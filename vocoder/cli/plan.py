@@ -87,6 +87,6 @@ def may_replace(args: argparse.Namespace, job: Job, model: Model, samples: int |
 def refusal(targets: list[str]) -> InputError:
     others = f" and {len(targets) - 1:,} more" if len(targets) > 1 else ""
     return InputError(
-        f"synth did not make {targets[0]}{others}, and will not replace what may be a recording; "
+        f"the run would replace {targets[0]}{others}, and audio without synth's mark may be a recording; "
         "give -o another folder, --skip-existing to leave such files, or --overwrite to replace them"
     )
