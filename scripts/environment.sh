@@ -17,14 +17,21 @@ create_environment() {
   "$python" -m venv --clear "$venv" >&2
 }
 
+# CUDA 13 needs driver 580, and compiles for no GPU before compute capability 7.5.
+cuda_extra() {
+  nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader |
+    awk -F, '$1 + 0 < 580 || $2 + 0 < 7.5 { old = 1 } END { print old ? "cuda12" : "cuda" }'
+}
+
 # PyCUDA builds from source, so it needs the toolkit as well as a GPU.
 install_cuda_if_possible() {
   nvidia-smi --list-gpus >/dev/null 2>&1 || return 0
-  local PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+  local PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin extra
+  extra=$(cuda_extra) || extra=cuda12  # a driver too old to tell
   if ! command -v nvcc >/dev/null; then
     echo "The GPU will go unused: there is no CUDA toolkit. Install one, then delete $venv." >&2
-  elif ! pip_install --editable "$root[cuda]"; then
-    echo "The GPU will go unused: the cuda extra did not install. To try again, delete $venv." >&2
+  elif ! pip_install --editable "$root[$extra]"; then
+    echo "The GPU will go unused: the $extra extra did not install. To try again, delete $venv." >&2
   fi
 }
 

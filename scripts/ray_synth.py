@@ -21,7 +21,8 @@ from vocoder.cli.messages import SilentTally, Tally, plain_warnings, report, say
 from vocoder.cli.options import load_voice, read_model
 from vocoder.cli.paths import Job
 from vocoder.cli.plan import Mels, plan_files
-from vocoder.engine.engine import new_utterance
+from vocoder.cli.speaking import sampling_options
+from vocoder.engine.options import sampling_for
 
 GROUP = 256  # the most mels in one task: enough to fill an engine's slots, and little to do again
 RETRIES = 3
@@ -41,7 +42,7 @@ class Worker:
             self.voice = load_voice(self.args, self.mels.model)
         tally = SilentTally()
         with plain_warnings():
-            list(synth.speak(self.args, self.voice, self.mels.model, self.mels.load(jobs, tally), tally))
+            list(synth.speak(self.args, self.voice, self.mels.load(jobs, tally), tally))
         return os.getpid(), len(jobs), tally.errors
 
 
@@ -97,7 +98,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main(args: argparse.Namespace) -> int:
     model, tally = read_model(args), Tally()
-    new_utterance(model, seed=args.seed, temperature=args.temperature, speaker=args.speaker)  # checks them, once
+    sampling_for(model, **sampling_options(args))  # checks them, once
     with contextlib.closing(Mels(args, model)) as mels:
         files = plan_files(args, mels, tally)
     if not files:

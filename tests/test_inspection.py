@@ -4,16 +4,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.engines import run_in_step
 from vocoder import inspection
+from vocoder.checks import TOLERANCES, relative_error
 from vocoder.cuda.driver import active
+from vocoder.devices import open_engine
 from vocoder.engine.backend import Buffer
-from vocoder.engine.checks import TOLERANCES, relative_error
-from vocoder.engine.choice import open_engine
-from vocoder.engine.engine import new_utterance, slots_of
+from vocoder.engine.options import sampling_for
 from vocoder.engine.reference import ReferenceBackend
-from vocoder.engine.slots import Slots
 from vocoder.model import Conditioner
 from vocoder.model.shapes import random_mel, random_model
+from vocoder.scheduler.engine import Engine
 
 SIZES = {"L": 5, "R": 16, "H": 12, "S": 24, "M": 20, "O": 32, "C": 6, "cycle": 4, "unfolds": (2, 4)}
 MODEL = random_model(**SIZES)
@@ -37,10 +38,10 @@ def overwrite(device, buffer, value):
         ctypes.memmove(buffer.address, stored.ctypes.data, stored.nbytes)
 
 
-def locate(slots, model=MODEL, mel=MEL, steps=60):
+def locate(engine, model=MODEL, mel=MEL, steps=60):
     """Holds an engine to `model`, whichever it was made from."""
-    slots.model, utterance = model, new_utterance(model, seed=3)
-    return inspection.first_wrong_step(slots, utterance, mel, inspection.run_and_dump(slots, utterance, mel, steps))
+    engine.model, sampling = model, sampling_for(model, seed=3)
+    return inspection.first_wrong_step(engine, sampling, mel, inspection.run_and_dump(engine, sampling, mel, steps))
 
 
 def shifted(name, index, by=1.0):
@@ -57,13 +58,8 @@ def test_the_state_after_forced_steps_is_the_references(device, kind, slot):
     forced = rng.integers(32, size=(3, 80)) if network.shape.A else rng.uniform(-1, 1, (3, 80))
     for name in (device, "reference"):
         with open_engine(model, device=name, max_streams=3) as engine:
-            slots, utterances = slots_of(engine), [new_utterance(model) for _ in range(3)]
-            for start, steps in ((0, 30), (30, 23)):
-                parts = forced[:, start : start + steps].astype(network.sample_dtype)
-                assert not slots.advance(
-                    [slots.work(utterances[index], mel, start, steps, forced=parts[index]) for index in range(3)]
-                )
-            dumps.append((engine.dump(slot), TOLERANCES[slots.backend.precision]))
+            assert run_in_step(engine, [mel] * 3, [30, 53], forced=forced.astype(network.sample_dtype))[1] == [None] * 3
+            dumps.append((engine.dump(slot), TOLERANCES[engine.precision]))
     (found, tolerance), (wanted, _) = dumps
     state = [name for name in wanted if name not in model.tensors()]
     assert len(state) == 3 * network.shape.L + 4
@@ -84,9 +80,8 @@ def test_the_state_after_forced_steps_is_the_references(device, kind, slot):
 def test_a_sound_engine_passes(device, kind, precision):
     model = KINDS[kind]
     with open_engine(model, device=device, precision=precision) as engine:
-        slots = slots_of(engine)
-        assert locate(slots, model, random_mel(model, 80 // model.hop)) is None
-        assert not list(inspection.changed_weights(model, slots.buffers(0)))
+        assert locate(engine, model, random_mel(model, 80 // model.hop)) is None
+        assert not list(inspection.changed_weights(model, engine.buffers(0)))
 
 
 @pytest.mark.parametrize(
@@ -94,20 +89,18 @@ def test_a_sound_engine_passes(device, kind, precision):
 )
 def test_an_overwritten_weight_shows_and_is_named(device, name):
     with open_engine(random_model(**SIZES), device=device) as engine:
-        slots = slots_of(engine)
-        overwrite(device, slots.buffers(0)[name], 7.25)
+        overwrite(device, engine.buffers(0)[name], 7.25)
         assert (engine.dump()[name] == 7.25).sum() == 1
-        (difference,) = inspection.changed_weights(MODEL, slots.buffers(0))
+        (difference,) = inspection.changed_weights(MODEL, engine.buffers(0))
     assert difference.tensor == name
     assert "in 1 of" in str(difference) and "holds 7.25" in str(difference)
 
 
 def test_a_change_of_one_bit_is_caught(device):
     with open_engine(random_model(**SIZES), device=device) as engine:
-        slots = slots_of(engine)
-        buffer = slots.buffers(0)["hidden"]
+        buffer = engine.buffers(0)["hidden"]
         overwrite(device, buffer, np.nextafter(*np.array([buffer.values[0, 0], 9], buffer.stored_as)))
-        assert [difference.tensor for difference in inspection.changed_weights(MODEL, slots.buffers(0))] == ["hidden"]
+        assert [difference.tensor for difference in inspection.changed_weights(MODEL, engine.buffers(0))] == ["hidden"]
 
 
 def file_buffers():
@@ -149,7 +142,7 @@ def test_a_folded_product_is_checked_within_rounding(fold, source, stored, facto
 )
 def test_a_planted_fault_is_located(device, faulty, step, tensor, place):
     with open_engine(faulty, device=device) as engine:
-        found = locate(slots_of(engine))
+        found = locate(engine)
     assert str(found).startswith(f"step {step}, {place}: {tensor} is ")
 
 
@@ -160,7 +153,7 @@ def test_a_fault_in_one_phase_of_the_conditioner_is_located(device):
     with open_engine(
         replace(MODEL, conditioner=Conditioner((mix, replace(spread, weight=weight)))), device=device
     ) as engine:
-        assert str(locate(slots_of(engine))).startswith("step 3, the conditioner")
+        assert str(locate(engine)).startswith("step 3, the conditioner")
 
 
 class LateFault(ReferenceBackend):
@@ -189,16 +182,15 @@ class SlightlyWrong(ReferenceBackend):
     [(LateFault, "step 37, layer 2"), (WrongDraw, "step 21, sampling"), (SlightlyWrong, "step 0, the head")],
 )
 def test_a_fault_that_is_in_no_weight_is_located(backend, start):
-    assert str(locate(Slots(backend(MODEL, 1)))).startswith(start)
+    assert str(locate(Engine(backend(MODEL, 1)))).startswith(start)
 
 
 def test_an_overflow_is_dumped_and_located(device):
     with open_engine(random_model(**SIZES), device=device) as engine:
-        slots = slots_of(engine)
-        overwrite(device, slots.buffers(0)["layers.1.residual_bias"], np.nan)
-        trace = inspection.run_and_dump(slots, new_utterance(MODEL), MEL, 20)
+        overwrite(device, engine.buffers(0)["layers.1.residual_bias"], np.nan)
+        trace = inspection.run_and_dump(engine, sampling_for(MODEL), MEL, 20)
         assert trace.failure is not None and np.isnan(trace.buffers["layers.2.input"].values).any()
-        assert str(locate(slots)) == "step 0, layer 1's residual: layers.2.input holds NaN or infinity"
+        assert str(locate(engine)) == "step 0, layer 1's residual: layers.2.input holds NaN or infinity"
 
 
 def test_the_table_counts_what_is_not_finite_and_leaves_it_out_of_the_figures():

@@ -9,6 +9,7 @@ import re
 import shutil
 import struct
 import tempfile
+from collections.abc import Iterable
 from typing import IO, Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -51,6 +52,12 @@ def read_audio(path: PathLike) -> tuple[np.ndarray, int]:
                 warn(f"{path} is cut short, {lacking:,} bytes before its header says; its {seconds:.2f} s are used")
                 break
         return np.concatenate(blocks), sound.samplerate
+
+
+def claimed_seconds(file: BinaryIO, size: int) -> float:
+    """By the header of an audio file, which may be wrong."""
+    with _open_sound(file, size) as sound:
+        return float(min(sound.frames, MAX_SAMPLES) / sound.samplerate)
 
 
 def _open_sound(file: BinaryIO, size: int) -> Any:
@@ -118,27 +125,50 @@ def write_audio(
 
     Only `synth` marks its audio, since it replaces what is marked.
     """
+    suffix, mono = _suffix_for(target, format), _one_signal(audio)
+    _write(target, suffix, [mono], len(mono), rate, marked)
+
+
+def write_chunks(
+    path: PathLike, chunks: Iterable[np.ndarray], samples: int, rate: int, *, marked: bool = False
+) -> None:
+    """The same for mono float32 that is still being made, and will come to so many samples."""
+    _write(path, _suffix_for(path, None), chunks, samples, rate, marked)
+
+
+def _name_of(target: PathLike | BinaryIO) -> str:
+    return os.fspath(target) if isinstance(target, str | os.PathLike) else str(getattr(target, "name", "the file"))
+
+
+def _suffix_for(target: PathLike | BinaryIO, format: str | None) -> str:
     is_path = isinstance(target, str | os.PathLike)
     is_file = hasattr(target, "write") and not isinstance(target, io.TextIOBase)
     require(is_path or is_file, f"audio goes to a path or a binary file, not to a {type(target).__name__}")
-    name = os.fspath(target) if isinstance(target, str | os.PathLike) else str(getattr(target, "name", "the file"))
-    suffix = (os.path.splitext(name)[1] if format is None else "." + str(format).lstrip(".")).lower()
+    suffix = (os.path.splitext(_name_of(target))[1] if format is None else "." + str(format).lstrip(".")).lower()
     cure = f"end its name with one of {', '.join(FORMATS)}, or give a format"
     require(format is None or suffix in FORMATS, f"the format must be wav, flac or ogg, not {format!r:.20}")
-    require(suffix in FORMATS, f"cannot tell the format of {name}; {cure}")
-    mono = _one_signal(audio)
+    require(suffix in FORMATS, f"cannot tell the format of {_name_of(target)}; {cure}")
+    return suffix
+
+
+def _write(
+    target: PathLike | BinaryIO, suffix: str, chunks: Iterable[np.ndarray], samples: int, rate: int, marked: bool
+) -> None:
+    name = _name_of(target)
     require(suffix != ".ogg" or rate <= _MAX_VORBIS_RATE, f"Ogg Vorbis cannot hold {rate} Hz; write a .wav")
-    require(suffix != ".wav" or len(mono) <= _MAX_WAV_SAMPLES, f"{name} would pass WAV's limit of 4 GB; write a .flac")
-    require(suffix != ".flac" or len(mono), f"there is no audio for {name}, and FLAC cannot be empty; write a .wav")
-    write = _write_wav if suffix == ".wav" else functools.partial(_write_compressed, suffix)
+    require(suffix != ".wav" or samples <= _MAX_WAV_SAMPLES, f"{name} would pass WAV's limit of 4 GB; write a .flac")
+    require(suffix != ".flac" or samples, f"there is no audio for {name}, and FLAC cannot be empty; write a .wav")
+    size = _WAV_BLOCK if suffix == ".wav" else _BLOCK
+    blocks = (chunk[start : start + size] for chunk in chunks for start in range(0, len(chunk), size))
+    write = functools.partial(_write_wav, samples) if suffix == ".wav" else functools.partial(_write_compressed, suffix)
     if isinstance(target, str | os.PathLike):
         with replacing(target) as scratch, open(scratch, "wb") as file:
-            write(file, mono, rate, marked)
+            write(file, blocks, rate, marked)
     elif suffix == ".wav":
-        write(target, mono, rate, marked)
+        write(target, blocks, rate, marked)
     else:
         with tempfile.TemporaryFile() as packed:
-            write(packed, mono, rate, marked)
+            write(packed, blocks, rate, marked)
             packed.seek(0)
             shutil.copyfileobj(packed, target)
 
@@ -152,15 +182,15 @@ def _one_signal(audio: Any) -> np.ndarray:
     return as_mono(array)
 
 
-def _write_wav(file: IO[bytes], mono: np.ndarray, rate: int, marked: bool) -> None:
-    file.write(wav_header(len(mono), rate, marked=marked))
-    for start in range(0, len(mono), _WAV_BLOCK):
-        file.write(to_pcm(mono[start : start + _WAV_BLOCK]).tobytes())
+def _write_wav(samples: int, file: IO[bytes], blocks: Iterable[np.ndarray], rate: int, marked: bool) -> None:
+    file.write(wav_header(samples, rate, marked=marked))
+    for block in blocks:
+        file.write(to_pcm(block).tobytes())
     if marked:
         file.write(WAV_MARK)
 
 
-def _write_compressed(suffix: str, file: IO[bytes], mono: np.ndarray, rate: int, marked: bool) -> None:
+def _write_compressed(suffix: str, file: IO[bytes], blocks: Iterable[np.ndarray], rate: int, marked: bool) -> None:
     """By the descriptor: soundfile writes to a Python file through callbacks, which would swallow a Ctrl-C."""
     import soundfile
 
@@ -169,8 +199,7 @@ def _write_compressed(suffix: str, file: IO[bytes], mono: np.ndarray, rate: int,
         with soundfile.SoundFile(file.fileno(), "w", rate, 1, subtype, format=container, closefd=False) as sound:
             if marked:
                 sound.software = _MARK
-            for start in range(0, len(mono), _BLOCK):
-                block = mono[start : start + _BLOCK]
+            for block in blocks:
                 sound.write(block.clip(-1, 1) if container == "OGG" else to_pcm(block))
     except (soundfile.LibsndfileError, AssertionError) as error:  # soundfile asserts that a write was whole
         raise OSError(f"libsndfile failed: {getattr(error, 'error_string', 'a short write')}") from error

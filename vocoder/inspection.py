@@ -1,20 +1,21 @@
 """Shows what an engine holds, and finds where that first departs from the model file or from the reference."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from vocoder.checks import TOLERANCES, relative_error, wrong_draws
 from vocoder.engine import sampling
-from vocoder.engine.backend import Buffer, Utterance
-from vocoder.engine.checks import TOLERANCES, relative_error, wrong_draws
-from vocoder.engine.engine import predict
+from vocoder.engine.backend import Arrays, Buffer
+from vocoder.engine.options import Sampling
 from vocoder.engine.reference import ReferenceBackend
-from vocoder.engine.slots import Slots
 from vocoder.errors import VocoderError
 from vocoder.files import PathLike, replacing
 from vocoder.model import Model
+from vocoder.scheduler.engine import Engine, predict
+from vocoder.scheduler.utterance import Utterance
 
 Buffers = dict[str, Buffer]
 
@@ -41,23 +42,21 @@ class Trace:
     samples: np.ndarray
     outputs: np.ndarray
     buffers: Buffers
-    failure: VocoderError | None  # ended the run early, and left its last window's samples and outputs unset
+    failure: VocoderError | None  # ended the run early, and left its last round's samples and outputs unset
 
 
-def run_and_dump(slots: Slots, utterance: Utterance, mel: np.ndarray, steps: int) -> Trace:
-    """Runs a fresh copy of `utterance` on `mel`, [frames, bins]. An overflow is returned, not raised."""
-    network, window, utterance = slots.model.network, slots.backend.window, replace(utterance)
+def run_and_dump(engine: Engine, options: Sampling, mel: np.ndarray, steps: int) -> Trace:
+    """Runs `mel`, [frames, bins], on an engine that has nothing else to do. An overflow is returned, not raised."""
+    network = engine.model.network
     samples: np.ndarray = np.zeros(steps, network.sample_dtype)
     outputs = np.zeros((steps, network.shape.O), np.float32)
-    done, failure = 0, None
-    try:
-        while done < steps and failure is None:
-            now = slice(done, done := min(done + window, steps))
-            work = slots.work(utterance, mel, now.start, done - now.start, samples=samples[now], outputs=outputs[now])
-            failure = slots.advance([work]).get(utterance)
-        return Trace(samples[:done], outputs[:done], slots.buffers(max(utterance.slot, 0)), failure)
-    finally:
-        slots.release(utterance)
+    with engine.call() as call:
+        utterance = Utterance(call, options, arrays=Arrays(samples=samples, outputs=outputs), length=steps)
+        engine.submit(call, [utterance.push(mel, last=True)])
+        while not utterance.ended:
+            engine.wait(call)
+    done = utterance.reached
+    return Trace(samples[:done], outputs[:done], engine.buffers(0), utterance.error)
 
 
 def table(buffers: Buffers) -> str:
@@ -89,15 +88,15 @@ def changed_weights(model: Model, buffers: Buffers) -> Iterator[Difference]:
     yield from _changed_folds(model, buffers)
 
 
-def first_wrong_step(slots: Slots, utterance: Utterance, mel: np.ndarray, trace: Trace) -> Difference | None:
+def first_wrong_step(engine: Engine, options: Sampling, mel: np.ndarray, trace: Trace) -> Difference | None:
     """Holds `trace` to the reference, forced with its samples. To find the step, it runs the engine again in parts."""
     if not len(trace.samples):
         return None
-    tolerance = TOLERANCES[slots.backend.precision]
-    judge = _Judge(slots.model, utterance, mel, ONE_STEP_SLACK * tolerance)
+    tolerance = TOLERANCES[engine.precision]
+    judge = _Judge(engine.model, options, mel, ONE_STEP_SLACK * tolerance)
     found = judge.first_difference(trace)
     if found is None and relative_error(trace.outputs, judge.outputs) >= tolerance:  # a little wrong throughout
-        judge = _Judge(slots.model, utterance, mel, tolerance)
+        judge = _Judge(engine.model, options, mel, tolerance)
         found = judge.first_difference(trace)
     if found is None:
         return None
@@ -106,19 +105,19 @@ def first_wrong_step(slots: Slots, utterance: Utterance, mel: np.ndarray, trace:
     good, bad = 0, (found.step or 0) + 1
     while bad - good > 1:
         length = min(2 * good + 1, (good + bad) // 2)
-        if (earlier := judge.first_difference(run_and_dump(slots, utterance, mel, length))) is None:
+        if (earlier := judge.first_difference(run_and_dump(engine, options, mel, length))) is None:
             good = length
         else:
             found, bad = earlier, (earlier.step or 0) + 1
-    return judge.first_difference(run_and_dump(slots, utterance, mel, bad)) or found
+    return judge.first_difference(run_and_dump(engine, options, mel, bad)) or found
 
 
 class _Judge:
     outputs: np.ndarray  # the reference's, for the last trace
 
-    def __init__(self, model: Model, utterance: Utterance, mel: np.ndarray, limit: float) -> None:
-        self._model, self._utterance, self._mel, self._limit = model, utterance, mel, limit
-        self._reference = Slots(ReferenceBackend(model, 1))
+    def __init__(self, model: Model, options: Sampling, mel: np.ndarray, limit: float) -> None:
+        self._model, self._options, self._mel, self._limit = model, options, mel, limit
+        self._reference = Engine(ReferenceBackend(model, 1))
         layers = range(model.network.shape.L)
         per_layer = (f"layers.{layer}.{part}" for layer in layers for part in ("input", "history", "gated"))
         self._order = ("conditioning", *per_layer, "skip", "outputs")
@@ -128,7 +127,7 @@ class _Judge:
         if trace.failure is not None:
             broken = (name for name in self._order if not np.isfinite(trace.buffers[name].values).all())
             return Difference(next(broken, "outputs"), "holds NaN or infinity", last)
-        self.outputs = wanted = predict(self._reference, replace(self._utterance), self._mel, trace.samples)
+        self.outputs = wanted = predict(self._reference, self._options, self._mel, trace.samples)
         found = [*self._in_state(trace, last), *self._in_outputs(trace, wanted), *self._in_samples(trace, wanted)]
         return min(found, key=lambda difference: difference.step or 0, default=None)
 
@@ -149,8 +148,8 @@ class _Judge:
             yield self._too_far("outputs", errors[step], step)
 
     def _in_samples(self, trace: Trace, wanted: np.ndarray) -> Iterator[Difference]:
-        draws = sampling.uniforms(self._utterance.seed, 0, len(wanted))
-        sampler, temperature = self._model.network.sampler, self._utterance.temperature
+        draws = sampling.uniforms(self._options.seed, 0, len(wanted))
+        sampler, temperature = self._model.network.sampler, self._options.temperature
         for step in wrong_draws(sampler, wanted, draws, temperature, trace.samples, self._limit)[:1].tolist():
             yield Difference("sample", "is not the one that its random number selects", step)
 

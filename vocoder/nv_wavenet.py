@@ -3,23 +3,26 @@
 import enum
 import secrets
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from vocoder.arrays import as_array, is_tensor
 from vocoder.convert.nvidia import convert_exported
 from vocoder.convert.settings import Settings
 from vocoder.convert.tensors import Tensors
-from vocoder.engine.backend import Utterance
-from vocoder.engine.choice import open_engine
-from vocoder.engine.engine import new_utterance, slots_of
-from vocoder.errors import require
-from vocoder.mel.arrays import as_array
+from vocoder.cuda.device_array import KINDS, DeviceArray
+from vocoder.devices import open_engine
+from vocoder.engine.backend import Arrays
+from vocoder.engine.options import Sampling, sampling_for
+from vocoder.errors import VocoderError, require
+from vocoder.scheduler.utterance import Utterance
 
 __all__ = ["Impl", "NVWaveNet"]
 
 _PIECE = 1 << 24  # values of cond_input on the host at a time
+_NOT_FINITE = "cond_input holds NaN or infinity in item {}"
 
 
 class Impl(enum.IntEnum):
@@ -72,8 +75,8 @@ class NVWaveNet:
         shape = model.network.shape
         self.R, self.S, self.A, self.num_layers = shape.R, shape.S, shape.A, shape.L
         self.max_dilation, self.use_embed_tanh = max_dilation, use_embed_tanh
-        self._engine = open_engine(model, device=device, precision=precision)
-        self._slots = slots_of(self._engine)
+        gpu = _torchs_gpu(named.values()) if device in ("auto", "cuda") else 0
+        self._engine = open_engine(model, device=device, precision=precision, gpu=gpu)
 
     def infer(self, cond_input: Any, implementation: int = Impl.AUTO, *, seed: int | None = None) -> Any:
         """From [2R, batch, layers, samples] to int32 classes, [batch, samples], of cond_input's kind and device.
@@ -81,39 +84,67 @@ class NVWaveNet:
         Each call draws fresh random numbers unless it is given a seed, in which case item i uses `seed + i`.
         """
         require(implementation in list(Impl), f"implementation must be one of Impl's, not {implementation!r:.40}")
-        torch = sys.modules.get("torch")
-        is_tensor = torch is not None and isinstance(cond_input, torch.Tensor)
-        values = cond_input if is_tensor else as_array(cond_input, "cond_input")
+        values = cond_input if is_tensor(cond_input) else as_array(cond_input, "cond_input")
         require(
-            values.ndim == 4 and (values.shape[0], values.shape[2]) == (2 * self.R, self.num_layers),
+            values.ndim == 4 and tuple(values.shape[::2]) == (2 * self.R, self.num_layers),
             f"cond_input must be [{2 * self.R}, batch, {self.num_layers}, samples], not {list(values.shape)}",
         )
-        self._slots.check_usable()
-        model, seats = self._slots.model, self._slots.backend.slots
-        base = new_utterance(model, seed=secrets.randbits(64) if seed is None else seed).seed
-        samples = np.empty((values.shape[1], values.shape[3]), np.int32)
-        utterances = [new_utterance(model, seed=(base + item) % (1 << 64)) for item in range(len(samples))]
-        for first in range(0, len(samples), seats):
-            self._generate(values, first, utterances[first : first + seats], samples)
-        return torch.from_numpy(samples).to(cond_input.device) if torch and is_tensor else samples
+        self._engine.check()
+        first = sampling_for(self._engine.model, seed=secrets.randbits(64) if seed is None else seed)
+        samplings = [first._replace(seed=(first.seed + item) % (1 << 64)) for item in range(values.shape[1])]
+        if not is_tensor(cond_input):
+            return self._from_host(values, samplings)
+        if cond_input.is_cuda and cond_input.is_floating_point() and self._engine.device.startswith("cuda"):
+            return self._in_place(cond_input, samplings).to(cond_input.device)
+        return sys.modules["torch"].from_numpy(self._from_host(values, samplings)).to(cond_input.device)
 
     def close(self) -> None:
         self._engine.close()
 
-    def _generate(self, cond_input: Any, first: int, utterances: list[Utterance], samples: np.ndarray) -> None:
-        """Runs the items from `first` on together."""
-        slots, items = self._slots, slice(first, first + len(utterances))
-        window = min(slots.backend.window, max(_PIECE // (len(utterances) * slots.model.bins), 1))
-        try:
-            for start in range(0, samples.shape[1], window):
-                piece = as_array(cond_input[:, items, :, start : start + window], "cond_input").transpose(1, 3, 2, 0)
-                steps, works = piece.shape[1], []
-                for item, (utterance, values) in enumerate(zip(utterances, piece, strict=True), first):
-                    frames = np.ascontiguousarray(values, np.float32).reshape(steps, -1)
-                    require(np.isfinite(frames).all(), f"cond_input holds NaN or infinity in item {item}")
-                    works.append(slots.work(utterance, frames, 0, steps, samples=samples[item, start : start + steps]))
-                for error in slots.advance(works).values():
-                    raise error
-        finally:
-            for utterance in utterances:
-                slots.release(utterance)
+    def _in_place(self, cond_input: Any, samplings: list[Sampling]) -> Any:
+        torch, engine = sys.modules["torch"], self._engine
+        items = cond_input.detach().resolve_neg().to(engine.device).permute(1, 3, 2, 0)
+        if DeviceArray.of(items).kind not in KINDS:
+            items = items.float()
+        samples = torch.empty(items.shape[:2], dtype=torch.int32, device=items.device)
+        torch.cuda.current_stream(items.device).synchronize()  # it may still be writing the one, or using the other
+        with engine.call() as call:
+            utterances = [
+                Utterance(call, sampling, arrays=Arrays(samples=DeviceArray.of(row))).push(
+                    DeviceArray.of(item), last=True
+                )
+                for sampling, item, row in zip(samplings, items, samples, strict=True)
+            ]
+            try:
+                engine.run(call, utterances)
+            except VocoderError:
+                for index, (utterance, item) in enumerate(zip(utterances, items, strict=True)):
+                    require(not utterance.error or item.isfinite().all(), _NOT_FINITE.format(index))
+                raise
+        return samples
+
+    def _from_host(self, cond_input: Any, samplings: list[Sampling]) -> np.ndarray:
+        engine, length = self._engine, cond_input.shape[3]
+        samples = np.empty((len(samplings), length), np.int32)
+        for first in range(0, len(samples), engine.slots):
+            items = range(first, min(first + engine.slots, len(samples)))
+            count = max(_PIECE // (len(items) * engine.model.bins), 1)
+            with engine.call() as call:
+                utterances = [Utterance(call, samplings[item], arrays=Arrays(samples=samples[item])) for item in items]
+                for start in range(0, length, count):
+                    piece = as_array(cond_input[:, first : items.stop, :, start : start + count], "cond_input")
+                    for item, utterance, values in zip(items, utterances, piece.transpose(1, 3, 2, 0), strict=True):
+                        frames = np.ascontiguousarray(values, np.float32).reshape(len(values), -1)
+                        require(np.isfinite(frames).all(), _NOT_FINITE.format(item))
+                        utterance.push(frames, last=start + count >= length)
+                    engine.run(call, utterances)
+        return samples
+
+
+def _torchs_gpu(weights: Iterable[Any]) -> int:
+    """The one that the weights are on, or else PyTorch's current one."""
+    for weight in weights:
+        if is_tensor(weight) and weight.is_cuda:
+            return int(weight.device.index)
+    torch = sys.modules.get("torch")
+    return int(torch.cuda.current_device()) if torch and torch.cuda.is_initialized() else 0

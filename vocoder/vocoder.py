@@ -3,32 +3,39 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Generator, Iterable, Sized
+from collections.abc import Callable, Iterable, Sized
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from vocoder.audio import as_mono, write_audio
-from vocoder.engine.choice import open_engine
-from vocoder.engine.engine import Engine, as_samples, new_utterance, predict, slots_of
+from vocoder.devices import open_engine
+from vocoder.engine.options import sampling_for
 from vocoder.errors import VocoderError, require
 from vocoder.files import PathLike
-from vocoder.mel.analysis import mel_for
+from vocoder.mel.analysis import make_mel
 from vocoder.mel.batches import split_batch
+from vocoder.mel.choice import choose_recipe
 from vocoder.mel.intake import Mel, read_mel
+from vocoder.mel.recipes import RecipeLike
+from vocoder.model import Recipe
 from vocoder.model.load import ModelSource, load_model
-from vocoder.scheduler.batch import Item, Key, run_batch
-from vocoder.scheduler.rounds import Scheduler
+from vocoder.scheduler.batch import run_batch
+from vocoder.scheduler.engine import Engine, as_samples, predict
+from vocoder.scheduler.scheduler import Status
 from vocoder.scheduler.stream import Stream
+
+if TYPE_CHECKING:
+    from vocoder.scheduler.astream import AsyncStream
 
 
 class Vocoder:
     """A WaveNet on an engine, made by `load`. Any number of threads may call it at once.
 
     A mel is a NumPy array or a torch tensor on any device. The same mel and seed give the same audio, however they
-    are chunked, batched or threaded. The three synthesis calls share these options:
+    are chunked, batched or threaded. The synthesis calls share these options:
 
     - `temperature`: 0 is greedy; the default is the model's.
     - `speaker`: a name or a number, for a model that has speakers.
@@ -40,8 +47,7 @@ class Vocoder:
         require(isinstance(engine, Engine), "a Vocoder is made by Vocoder.load(), which takes the model and options")
         self._engine: Engine = engine
         self._arguments = arguments
-        self._model = slots_of(engine).model
-        self._scheduler = Scheduler(slots_of(engine))
+        self._model = self._engine.model
 
     @classmethod
     def load(
@@ -54,17 +60,19 @@ class Vocoder:
         max_dilation: int | None = None,
         embed_tanh: bool | None = None,
         sample_rate: int | None = None,
+        match_mel: bool | None = None,
     ) -> "Vocoder":
         """A model file, a folder of nv-wavenet's binaries, or what `convert` returns; by default, the shipped voice.
 
         `device` is auto, cuda, cuda:N, cpu or reference. `precision` is auto, float16 or float32.
-        `max_streams` utterances run at once, and more take turns. The last three describe a folder of binaries.
+        `max_streams` utterances run at once, and more take turns. The next three describe a folder of binaries.
+        `match_mel` overrules the model on whether its audio is filtered until its mel is the one given.
         """
         folder: dict[str, Any] = {"max_dilation": max_dilation, "embed_tanh": embed_tanh, "sample_rate": sample_rate}
         options: dict[str, Any] = {"device": device, "precision": precision, "max_streams": max_streams}
-        engine = open_engine(load_model(model, **folder), **options)
+        engine = open_engine(load_model(model, match_mel=match_mel, **folder), **options)
         source = str(Path(model).absolute()) if isinstance(model, str | os.PathLike) else model
-        return cls(engine, model=source, **options, **folder)
+        return cls(engine, model=source, match_mel=match_mel, **options, **folder)
 
     @property
     def engine(self) -> Engine:
@@ -80,9 +88,33 @@ class Vocoder:
         return self._model.hop
 
     @property
+    def bins(self) -> int:
+        """Values in one frame."""
+        return self._model.bins
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """How the model's mels are made, if they are mels."""
+        return self._model.recipe
+
+    @property
+    def speakers(self) -> tuple[str, ...]:
+        return self._model.speakers
+
+    @property
+    def device(self) -> str:
+        """cuda:N, cpu or reference."""
+        return self._engine.device
+
+    @property
+    def precision(self) -> str:
+        return self._engine.precision
+
+    @property
     def lookahead(self) -> int:
         """Frames by which a stream's audio trails its mel."""
-        return self._model.lookahead
+        timing = self._engine.timing
+        return timing.ahead + (timing.delay or 0)
 
     def synthesize(
         self,
@@ -92,14 +124,19 @@ class Vocoder:
         temperature: float | None = None,
         speaker: int | str | None = None,
         layout: str | None = None,
-        recipe: str | None = None,
+        recipe: RecipeLike | None = None,
         stats: Any = None,
+        parallel: bool = False,
     ) -> np.ndarray:
-        """float32 audio of frames * hop samples."""
-        item = prepare(
-            self, mel, seed=seed, temperature=temperature, speaker=speaker, layout=layout, recipe=recipe, stats=stats
-        )
-        ((_, audio),) = run_batch(self._scheduler, [(0, item)])
+        """float32 audio of frames * hop samples.
+
+        With `parallel`, a long mel is cut into segments that run side by side. That is many times faster, but the
+        audio is not the serial run's.
+        """
+        self._engine.check()
+        sampling = sampling_for(self._model, seed=seed, temperature=temperature, speaker=speaker)
+        checked = Mel(self._model, mel, layout=layout, recipe=recipe, stats=stats)
+        ((_, audio),) = run_batch(self._engine, [(0, checked, sampling)], parallel=parallel)
         if isinstance(audio, VocoderError):
             raise audio
         return audio
@@ -113,28 +150,28 @@ class Vocoder:
         temperature: float | Iterable[float] | None = None,
         speaker: int | str | Iterable[int | str] | None = None,
         layout: str | None = None,
-        recipe: str | None = None,
+        recipe: RecipeLike | None = None,
         stats: Any = None,
+        parallel: bool = False,
     ) -> list[np.ndarray]:
         """Each mel's audio, from a list or from a padded array with its `lengths` in frames.
 
         `seed`, `temperature` and `speaker` are one for all, or one each. Every item is checked before any is spoken.
         """
-        self._scheduler.check()
+        self._engine.check()
         split = split_batch(self._model, mels, lengths=lengths, layout=layout, recipe=recipe)
         choices = {"seed": seed, "temperature": temperature, "speaker": speaker}
         each = {name: _one_each(name, value, len(split)) for name, value in choices.items()}
         items = []
         for index, (mel, its_layout) in enumerate(split):
             try:
-                utterance = new_utterance(self._model, **{name: values[index] for name, values in each.items()})
-                items.append(Item(utterance, Mel(self._model, mel, layout=its_layout, recipe=recipe, stats=stats)))
+                sampling = sampling_for(self._model, **{name: values[index] for name, values in each.items()})
+                items.append((index, Mel(self._model, mel, layout=its_layout, recipe=recipe, stats=stats), sampling))
             except VocoderError as error:
                 raise _naming_item(index, error) from None
-        # Longest first, so that no long item is left to run alone at the end.
-        longest_first = sorted(enumerate(items), key=lambda numbered: -len(numbered[1].mel))
+        items.sort(key=lambda item: -len(item[1]))  # so that no long one is left to run alone at the end
         audios = {}
-        with contextlib.closing(run_batch(self._scheduler, longest_first)) as results:
+        with contextlib.closing(run_batch(self._engine, items, parallel=parallel)) as results:
             for index, audio in results:
                 if isinstance(audio, VocoderError):
                     raise _naming_item(index, audio)
@@ -149,16 +186,38 @@ class Vocoder:
         temperature: float | None = None,
         speaker: int | str | None = None,
         layout: str | None = None,
-        recipe: str | None = None,
+        recipe: RecipeLike | None = None,
         stats: Any = None,
     ) -> Stream:
         """Chunks of audio from an iterable of mel pieces, or from one mel. Joined, they equal `synthesize`'s result.
 
         The next piece is asked for, on the reading thread, only when all that can be spoken has been handed out.
         """
-        self._scheduler.check()
-        utterance = new_utterance(self._model, seed=seed, temperature=temperature, speaker=speaker)
-        return Stream(self._scheduler, utterance, mel_chunks, layout=layout, recipe=recipe, stats=stats)
+        self._engine.check()
+        sampling = sampling_for(self._model, seed=seed, temperature=temperature, speaker=speaker)
+        return Stream(self._engine, sampling, mel_chunks, layout=layout, recipe=recipe, stats=stats)
+
+    def astream(
+        self,
+        mel_chunks: Any,
+        *,
+        seed: int = 0,
+        temperature: float | None = None,
+        speaker: int | str | None = None,
+        layout: str | None = None,
+        recipe: RecipeLike | None = None,
+        stats: Any = None,
+    ) -> "AsyncStream":
+        """`stream` for asyncio, with no thread of its own. The pieces may also come from an asynchronous iterable."""
+        from vocoder.scheduler.astream import AsyncStream  # asyncio would lengthen every command's start
+
+        self._engine.check()
+        sampling = sampling_for(self._model, seed=seed, temperature=temperature, speaker=speaker)
+        return AsyncStream(self._engine, sampling, mel_chunks, layout=layout, recipe=recipe, stats=stats)
+
+    def status(self) -> Status:
+        """Utterances `running` and `waiting` for a slot, the number of `slots`, and the `samples` made so far."""
+        return self._engine.status()
 
     def predict(
         self,
@@ -167,21 +226,21 @@ class Vocoder:
         *,
         speaker: int | str | None = None,
         layout: str | None = None,
-        recipe: str | None = None,
+        recipe: RecipeLike | None = None,
         stats: Any = None,
     ) -> np.ndarray:
         """[len(samples), O] raw outputs of the head, with the history forced to `samples`."""
-        self._scheduler.check()
+        self._engine.check()
         frames = read_mel(self._model, mel, layout=layout, recipe=recipe, stats=stats)
-        return predict(self._scheduler.slots, new_utterance(self._model, speaker=speaker), frames, samples)
+        return predict(self._engine, sampling_for(self._model, speaker=speaker), frames, samples)
 
-    def mel(self, audio: Any, sample_rate: int) -> np.ndarray:
-        """[bins, frames] in the model's own recipe, from audio of any rate."""
-        return mel_for(self._model, audio, sample_rate)
+    def mel(self, audio: Any, sample_rate: int, *, recipe: RecipeLike | None = None, stats: Any = None) -> np.ndarray:
+        """[bins, frames] in the model's own recipe, or in another, from audio of any rate."""
+        return make_mel(audio, sample_rate, *choose_recipe(self._model, recipe, stats))
 
-    def save(self, path: PathLike, audio: Any) -> None:
-        """Writes WAV, FLAC or Ogg, by the extension, at the model's rate."""
-        write_audio(path, audio, self.sample_rate)
+    def save(self, path: PathLike | BinaryIO, audio: Any, format: str | None = None) -> None:
+        """Writes WAV, FLAC or Ogg at the model's rate, to a path or a binary file. By default its name tells which."""
+        write_audio(path, audio, self.sample_rate, format)
 
     def encode(self, audio: Any) -> np.ndarray:
         """The network's nearest classes or scalars, for audio at the model's rate."""
@@ -193,7 +252,7 @@ class Vocoder:
 
     def close(self) -> None:
         """Frees the engine. Calls and streams that other threads are waiting in raise `VocoderError`."""
-        self._scheduler.close()
+        self._engine.close()
 
     def __enter__(self) -> "Vocoder":
         return self
@@ -205,35 +264,7 @@ class Vocoder:
         return partial(type(self).load, **self._arguments), ()
 
     def __repr__(self) -> str:
-        backend = self._scheduler.slots.backend
-        return f"<Vocoder: {self.sample_rate} Hz, {backend.device}, {backend.precision}, {backend.slots} streams>"
-
-
-def prepare(
-    voice: Vocoder,
-    mel: Any,
-    *,
-    seed: int = 0,
-    temperature: float | None = None,
-    speaker: int | str | None = None,
-    **reading: Any,
-) -> Item:
-    """For the command line: checks one mel with `synthesize`'s options, raising and warning as that does."""
-    voice._scheduler.check()
-    utterance = new_utterance(voice._model, seed=seed, temperature=temperature, speaker=speaker)
-    return Item(utterance, Mel(voice._model, mel, **reading))
-
-
-def synthesize_each(
-    voice: Vocoder, items: Iterable[tuple[Key, Item]], progress: Callable[[int], object] | None = None
-) -> Generator[tuple[Key, np.ndarray | VocoderError], None, None]:
-    """For the command line: takes (any key, what `prepare` made), and yields (key, audio or error) as each ends.
-
-    `items` is drawn lazily, so memory is bounded over any number of files. One will have `len(item.mel) * voice.hop`
-    samples, and `progress` is called with the number of samples made since its last call. A failure of the engine
-    itself is raised.
-    """
-    return run_batch(voice._scheduler, items, progress)
+        return f"<Vocoder: {self.sample_rate} Hz, {self.device}, {self.precision}, {self._engine.slots} streams>"
 
 
 def _one_each(name: str, value: Any, count: int) -> list[Any]:

@@ -1,6 +1,6 @@
-// From a work's mel to what each step adds to each layer's gate.
+// From a task's mel to what each step adds to each layer's gate.
 //
-// All stages but the last run once for the work, over just the rows that its steps depend on. The last is as wide as
+// All stages but the last run once for the task, over just the rows that its steps depend on. The last is as wide as
 // all the gates together, so it runs a block at a time, straight into them.
 #pragma once
 
@@ -93,7 +93,7 @@ INLINE Int rows_read(const Stage *stage, Int count) {
   return (count + stage->unfold - 2) / stage->unfold + stage->taps;
 }
 
-// What one work's stages need, the reported vector included.
+// What one task's stages need, the reported vector included.
 static Int conditioner_floats(const Network *network) {
   const Stage *stages = network->conditioner.stages;
   Int floats = padded(network->C), rows = network->window;
@@ -104,18 +104,18 @@ static Int conditioner_floats(const Network *network) {
   return floats;
 }
 
-INLINE Int vector_of_step(const Work *work, Int step) { return work->offset + (work->priming ? 0 : step); }
+INLINE Int vector_of_step(const Task *task, Int step) { return task->offset + (task->priming ? 0 : step); }
 
 // Runs the stages before the last and returns its input. Leaves the last step's conditioning vector in the state.
-static Rows condition_work(const Network *network, const Work *work, float *scratch) {
+static Rows condition_task(const Network *network, const Task *task, float *scratch) {
   const Conditioner *conditioner = &network->conditioner;
   const Stage *stages = conditioner->stages;
-  const Int count = conditioner->count, last = vector_of_step(work, work->steps - 1);
+  const Int count = conditioner->count, last = vector_of_step(task, task->steps - 1);
   const Int bins = count ? stages[0].matrix.inputs * stages[0].groups : network->L * 2 * network->H;
 
-  Rows rows[MAX_STAGES + 1] = {{work->mel, bins, 0, work->frames, work->frames}};  // each stage's input
+  Rows rows[MAX_STAGES + 1] = {{task->mel, bins, 0, task->frames, task->frames}};  // each stage's input
   for (Int index = 1; index < count; index++) rows[index].length = rows[index - 1].length * stages[index - 1].unfold;
-  for (Int index = count - 1, first = work->offset, end = last + 1; index > 0; index--) {
+  for (Int index = count - 1, first = task->offset, end = last + 1; index > 0; index--) {
     const Stage *stage = &stages[index];
     rows[index].first = first = most(first / stage->unfold - stage->left, 0);
     rows[index].end = end = least((end - 1) / stage->unfold + stage->taps - stage->left, rows[index].length);
@@ -128,7 +128,7 @@ static Rows condition_work(const Network *network, const Work *work, float *scra
 
   Rows input = rows[most(count - 1, 0)], vectors = input;
   if (conditioner->commuted) vectors = apply_stage(conditioner->commuted, &rows[count - 2], last, last + 1, scratch);
-  memcpy(work->state + network->conditioning, row_of(&vectors, last), (count ? network->C : bins) * sizeof(float));
+  memcpy(task->state + network->conditioning, row_of(&vectors, last), (count ? network->C : bins) * sizeof(float));
   return input;
 }
 
@@ -140,17 +140,17 @@ static void copy_projected(const Network *network, const float *projected, float
   }
 }
 
-// Starts `gates`, [steps][L][padded(2H)], at their biases and conditioning, for the steps of a work from `done` on.
-static void condition_block(const Network *network, const Work *work, const Rows *input, Int done, Int steps,
+// Starts `gates`, [steps][L][padded(2H)], at their biases and conditioning, for the steps of a task from `done` on.
+static void condition_block(const Network *network, const Task *task, const Rows *input, Int done, Int steps,
                             float *gates) {
   const Int count = network->conditioner.count, width = network->L * padded(2 * network->H);
-  const Int first = vector_of_step(work, done), distinct = work->priming ? 1 : steps;
+  const Int first = vector_of_step(task, done), distinct = task->priming ? 1 : steps;
   if (count) apply_stage(&network->conditioner.stages[count - 1], input, first, first + distinct, gates);
   for (Int step = 0; step < distinct; step++) {
     float *row = gates + step * width;
     if (!count) copy_projected(network, row_of(input, first + step), row);
     if (network->speaker_bias) {
-      for (Int i = 0; i < width; i++) row[i] += network->speaker_bias[work->speaker * width + i];
+      for (Int i = 0; i < width; i++) row[i] += network->speaker_bias[task->speaker * width + i];
     }
   }
   for (Int step = distinct; step < steps; step++) memcpy(gates + step * width, gates, width * sizeof(float));

@@ -1,13 +1,12 @@
 // The CPU kernel's data. vocoder/cpu/kernel.py mirrors these structures, and Python owns all the memory behind them.
 //
-// Weights are shared and read-only. A slot's state belongs to the one work that names it. Each thread has its own
-// scratch and its own works, so threads meet only when they are joined (but see partner.h).
+// Weights are shared and read-only. A slot's state belongs to the one task that names it. Each thread has its own
+// scratch and its own tasks, so threads meet only when they are joined (but see partner.h).
 //
 // Every output of a product is one chain of multiply-adds in the order of its inputs, however many rows share the
 // pass over the weights. That is why chunks, batches and threads cannot change a stream's bits.
 #pragma once
 
-#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -80,9 +79,9 @@ typedef struct {
   Sampler sampler;
   Conditioner conditioner;
   double residual_scale;
-  Int embedding_tanh, priming;
+  Int embedding_tanh;
   Int conditioning, skip, outputs, recent;  // offsets into a slot's state; the E recent samples are NaN for none
-  Int window;                               // the most steps in a work
+  Int window;                               // the most steps in a task
 } Network;
 
 // As in vocoder/engine/backend.py. Samples are int32 classes or float32 scalars.
@@ -93,21 +92,18 @@ typedef struct {
   const float *uniforms;
   void *samples;
   float *outputs;
-  Int frames, offset, steps, priming, position, speaker;
+  Int frames, offset, steps, priming, position, sample, speaker;
   uint64_t seed;
   double temperature;
   Int failed;  // set if an output was not finite
-} Work;
+} Task;
 
 // What a thread calls, compiled once for each instruction set.
 typedef struct {
   int halves;  // whether it reads float16 matrices
   Int (*scratch_floats)(const Network *network, Int streams);
-  // `works` are longest first, and no more than `scratch` was sized for.
-  void (*advance)(const Network *network, Work *const *works, Int count, int spare_core, float *scratch);
+  // `tasks` are longest first, and no more than `scratch` was sized for.
+  void (*advance)(const Network *network, Task *const *tasks, Int count, int spare_core, float *scratch);
 } Routines;
-
-// Returns 0 if there is no thread to be had, which callers must survive.
-int start_thread(pthread_t *thread, void *(*function)(void *), void *argument);
 
 extern const Routines portable_routines, avx2_routines;

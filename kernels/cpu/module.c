@@ -1,10 +1,11 @@
-// The Python module: picks an instruction set, and deals works out to threads with the GIL released.
+// The Python module: picks an instruction set, and deals tasks out to threads with the GIL released.
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
 
 #include "kernel.h"
+#include "thread.h"
 
-enum { MAX_THREADS = 256, STACK_BYTES = 1 << 19 };
+enum { MAX_THREADS = 256 };
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -20,11 +21,11 @@ static const Routines *best_routines(void) { return &portable_routines; }
 
 static const Routines *best;
 
-// One thread's works: every `threads`-th from `first` on.
+// One thread's tasks: every `threads`-th from `first` on.
 typedef struct {
   const Routines *routines;
   const Network *network;
-  Work *works;
+  Task *tasks;
   Int count, first, threads;
   float *scratch;
   pthread_t thread;
@@ -35,23 +36,13 @@ static void *do_share(void *argument) {
   const Share *share = argument;
   Int next = share->first, left = (share->count - next + share->threads - 1) / share->threads;
   for (Int groups = (left + GROUP - 1) / GROUP; groups; groups--) {
-    Work *works[GROUP];
+    Task *tasks[GROUP];
     const Int count = left / groups;
-    for (Int s = 0; s < count; s++, next += share->threads) works[s] = &share->works[next];
-    share->routines->advance(share->network, works, count, share->spare_core, share->scratch);
+    for (Int s = 0; s < count; s++, next += share->threads) tasks[s] = &share->tasks[next];
+    share->routines->advance(share->network, tasks, count, share->spare_core, share->scratch);
     left -= count;
   }
   return NULL;
-}
-
-// Threads last for one call: that costs little beside the call, and leaves none to idle, to close or to lose in a fork.
-int start_thread(pthread_t *thread, void *(*function)(void *), void *argument) {
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, STACK_BYTES);
-  const int started = !pthread_create(thread, &attributes, function, argument);
-  pthread_attr_destroy(&attributes);
-  return started;
 }
 
 static void do_shares(Share *shares, Int threads) {
@@ -63,10 +54,10 @@ static void do_shares(Share *shares, Int threads) {
 }
 
 static PyObject *run(PyObject *module, PyObject *arguments) {
-  unsigned long long network, works, scratch;
+  unsigned long long network, tasks, scratch;
   long long count, threads, stride;
   int spare_core, portable;
-  if (!PyArg_ParseTuple(arguments, "KKLKLLpp", &network, &works, &count, &scratch, &stride, &threads, &spare_core,
+  if (!PyArg_ParseTuple(arguments, "KKLKLLpp", &network, &tasks, &count, &scratch, &stride, &threads, &spare_core,
                         &portable)) {
     return NULL;
   }
@@ -76,7 +67,7 @@ static PyObject *run(PyObject *module, PyObject *arguments) {
     shares[i] = (Share){
         .routines = portable ? &portable_routines : best,
         .network = (const Network *)(uintptr_t)network,
-        .works = (Work *)(uintptr_t)works,
+        .tasks = (Task *)(uintptr_t)tasks,
         .count = count,
         .first = i,
         .threads = threads,
@@ -98,7 +89,7 @@ static PyObject *scratch_floats(PyObject *module, PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {
-    {"run", run, METH_VARARGS, "Does the works, which are longest first."},
+    {"run", run, METH_VARARGS, "Does the tasks, which are longest first."},
     {"scratch_floats", scratch_floats, METH_VARARGS, "What one thread needs for so many streams."},
     {NULL, NULL, 0, NULL},
 };
@@ -111,7 +102,8 @@ PyMODINIT_FUNC PyInit__kernel(void) {
   best = best_routines();
   PyObject *module = PyModule_Create(&definition);
   if (!module) return NULL;
-  const long structure_bytes = sizeof(Stage) + sizeof(Layer) + sizeof(Network) + sizeof(Work);
+  // Weighted, so that a field moved from one to another shows.
+  const long structure_bytes = sizeof(Stage) + 3 * sizeof(Layer) + 9 * sizeof(Network) + 27 * sizeof(Task);
   if (PyModule_AddIntConstant(module, "AVX2", best != &portable_routines) < 0 ||
       PyModule_AddIntConstant(module, "PORTABLE_HALVES", portable_routines.halves) < 0 ||
       PyModule_AddIntConstant(module, "MAX_THREADS", MAX_THREADS) < 0 ||

@@ -15,7 +15,7 @@
 // The streams that still have steps to take come first. Each array has a vector for each stream.
 typedef struct {
   const Network *network;
-  Work *const *works;
+  Task *const *tasks;
   Int count;     // streams still running
   Int done;      // steps that each has taken
   Int steps;     // of the current block
@@ -64,16 +64,16 @@ INLINE float *gate_of(const Group *group, Int stream, Int step, Int layer) {
   return group->gates + ((stream * group->steps + step) * group->network->L + layer) * padded(2 * group->network->H);
 }
 
-// Where a layer keeps its input of the work's step `step`, which may be negative.
-INLINE float *history_of(const Network *network, const Layer *layer, const Work *work, Int step) {
+// Where a layer keeps its input of the task's step `step`, which may be negative.
+INLINE float *history_of(const Network *network, const Layer *layer, const Task *task, Int step) {
   const Int rows = (network->K - 1) * layer->dilation;
-  return work->state + layer->history + (work->position + step + rows) % rows * network->R;
+  return task->state + layer->history + (task->position + step + rows) % rows * network->R;
 }
 
-// The activations that a dump shows are kept only on a work's last step.
+// The activations that a dump shows are kept only on a task's last step.
 INLINE void keep(const Group *group, float *const *vectors, Int offset, Int count) {
-  for (Int s = group->count - 1; s >= 0 && group->works[s]->steps == group->done + 1; s--) {
-    memcpy(group->works[s]->state + offset, vectors[s], count * sizeof(float));
+  for (Int s = group->count - 1; s >= 0 && group->tasks[s]->steps == group->done + 1; s--) {
+    memcpy(group->tasks[s]->state + offset, vectors[s], count * sizeof(float));
   }
 }
 
@@ -105,7 +105,7 @@ static void add_past_taps(const Group *group, Int index, Int step) {
     const Int first = group->done - (network->K - 1 - tap) * layer->dilation;
     for (Int s = 0; s < group->count; s++) {
       for (Int t = 0; t < steps; t++) {
-        inputs[s * steps + t] = history_of(network, layer, group->works[s], first + t);
+        inputs[s * steps + t] = history_of(network, layer, group->tasks[s], first + t);
         gates[s * steps + t] = gate_of(group, s, step + t, index);
       }
     }
@@ -124,7 +124,7 @@ static void run_layer(Group *group, Int index, Int step) {
   for (Int s = 0; s < count; s++) {
     gates[s] = gate_of(group, s, step, index);
     if (network->K == 1) continue;
-    memcpy(history_of(network, layer, group->works[s], group->done), group->x[s], R * sizeof(float));
+    memcpy(history_of(network, layer, group->tasks[s], group->done), group->x[s], R * sizeof(float));
   }
   add_product(&layer->newest, (Inputs)group->x, gates, count);
   for (Int s = 0; s < count; s++) {
@@ -159,58 +159,58 @@ static void run_head(const Group *group) {
   keep(group, group->outputs, network->outputs, network->O);
 }
 
-static float next_sample(const Network *network, Work *work, Int step, const float *outputs, float *scratch) {
+static float next_sample(const Network *network, Task *task, Int step, const float *outputs, float *scratch) {
   if (!all_finite(outputs, network->O)) {
-    work->failed = 1;
+    task->failed = 1;
     return 0;
   }
-  if (work->forced && network->A) return (float)((const int32_t *)work->forced)[step];
-  if (work->forced) return ((const float *)work->forced)[step];
+  if (task->forced && network->A) return (float)((const int32_t *)task->forced)[step];
+  if (task->forced) return ((const float *)task->forced)[step];
   const Int draws = network->sampler.draws;
   float uniforms[4];
-  if (work->uniforms) memcpy(uniforms, work->uniforms + step * draws, draws * sizeof(float));
-  else philox_uniforms(work->seed, (uint64_t)(work->position - network->priming + step), uniforms);
-  return draw(&network->sampler, outputs, network->O, work->temperature, uniforms, scratch);
+  if (task->uniforms) memcpy(uniforms, task->uniforms + step * draws, draws * sizeof(float));
+  else philox_uniforms(task->seed, (uint64_t)(task->sample + step), uniforms);
+  return draw(&network->sampler, outputs, network->O, task->temperature, uniforms, scratch);
 }
 
-static void emit(const Network *network, Work *work, Int step, const float *outputs, float *scratch) {
-  const float sample = next_sample(network, work, step, outputs, scratch);
-  float *recent = work->state + network->recent;
+static void emit(const Network *network, Task *task, Int step, const float *outputs, float *scratch) {
+  const float sample = next_sample(network, task, step, outputs, scratch);
+  float *recent = task->state + network->recent;
   memmove(recent, recent + 1, (network->E - 1) * sizeof(float));
   recent[network->E - 1] = sample;
-  if (work->samples && network->A) ((int32_t *)work->samples)[step] = (int32_t)sample;
-  if (work->samples && !network->A) ((float *)work->samples)[step] = sample;
-  if (work->outputs) memcpy(work->outputs + step * network->O, outputs, network->O * sizeof(float));
+  if (task->samples && network->A) ((int32_t *)task->samples)[step] = (int32_t)sample;
+  if (task->samples && !network->A) ((float *)task->samples)[step] = sample;
+  if (task->outputs) memcpy(task->outputs + step * network->O, outputs, network->O * sizeof(float));
 }
 
 static void run_block(Group *group) {
   const Network *network = group->network;
-  Work *const *works = group->works;
+  Task *const *tasks = group->tasks;
   for (Int s = 0; s < group->count; s++) {
-    condition_block(network, works[s], &group->conditioning[s], group->done, group->steps, gate_of(group, s, 0, 0));
+    condition_block(network, tasks[s], &group->conditioning[s], group->done, group->steps, gate_of(group, s, 0, 0));
   }
   for (Int step = 0; step < group->steps; step++, group->done++) {
-    for (Int s = 0; s < group->count; s++) embed(network, works[s]->state + network->recent, group->x[s]);
+    for (Int s = 0; s < group->count; s++) embed(network, tasks[s]->state + network->recent, group->x[s]);
     clear(group, group->skip, network->S);
     group->partnered = partner_is_free(&group->partner);
     for (Int layer = 0; layer < network->L; layer++) run_layer(group, layer, step);
     if (group->partnered) take_back(&group->partner, group->skip[0]);
     run_head(group);
     for (Int s = 0; s < group->count; s++) {
-      emit(network, works[s], group->done, group->outputs[s], group->probabilities);
+      emit(network, tasks[s], group->done, group->outputs[s], group->probabilities);
     }
   }
 }
 
-static void advance(const Network *network, Work *const *works, Int count, int spare_core, float *scratch) {
-  Group group = {.network = network, .works = works, .count = count};
+static void advance(const Network *network, Task *const *tasks, Int count, int spare_core, float *scratch) {
+  Group group = {.network = network, .tasks = tasks, .count = count};
   lay_out(&group, scratch);
   if (spare_core && count == 1) start_partner(&group.partner, network);
-  for (Int s = 0; s < count; s++) group.conditioning[s] = condition_work(network, works[s], group.stage_rows[s]);
+  for (Int s = 0; s < count; s++) group.conditioning[s] = condition_task(network, tasks[s], group.stage_rows[s]);
   while (group.count) {
-    group.steps = least(BLOCK / group.count, works[group.count - 1]->steps - group.done);
+    group.steps = least(BLOCK / group.count, tasks[group.count - 1]->steps - group.done);
     run_block(&group);
-    while (group.count && works[group.count - 1]->steps == group.done) group.count--;
+    while (group.count && tasks[group.count - 1]->steps == group.done) group.count--;
   }
   stop_partner(&group.partner);
 }

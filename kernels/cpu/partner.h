@@ -11,6 +11,7 @@
 #include <stdatomic.h>
 
 #include "product.h"
+#include "thread.h"
 
 enum {
   STOP = -1,      // as `handed`

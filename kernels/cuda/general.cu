@@ -3,7 +3,7 @@
 // A block owns one stream, and waits for no other block. Matrices are row-major and are read from L2 at every step;
 // LANES threads share each row. Activations are floats, and live in the slot, so no width is too large. A barrier
 // follows each product, and protects the vector that it wrote.
-#include "conditioner.cuh"
+#include "around.cuh"
 #include "sampling.cuh"
 
 constexpr int LANES = R >= 256 ? 32 : 8, ROWS_AT_ONCE = THREADS / LANES;
@@ -12,17 +12,11 @@ static_assert(R % 8 == 0 && H % 8 == 0 && S % 8 == 0 && M % 8 == 0 && O % 8 == 0
 
 // This thread's share of a row's product with x.
 template <int COLUMNS> DEVICE float share(const Weight* matrix, size_t row, const float* x) {
-  struct alignas(16) WeightRun {
-    Weight at[8];
-  };
-  struct alignas(16) InputRun {
-    float at[8];
-  };
   float sum = 0;
 #pragma unroll 4
   for (int run = threadIdx.x % LANES; run < COLUMNS / 8; run += LANES) {
-    WeightRun weights = ((const WeightRun*)(matrix + row * COLUMNS))[run];
-    InputRun inputs = ((const InputRun*)x)[run];
+    auto weights = ((const Run<Weight, 8>*)(matrix + row * COLUMNS))[run];
+    auto inputs = ((const Run<float, 8>*)x)[run];
 #pragma unroll
     for (int i = 0; i < 8; i++) sum = fmaf(to_float(weights.at[i]), inputs.at[i], sum);
   }

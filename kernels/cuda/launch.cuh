@@ -1,4 +1,4 @@
-// What the host and the kernels share. vocoder/cuda/layout.py mirrors these structures.
+// What the host and the kernels share. vocoder/cuda/storage.py mirrors these structures.
 //
 // config.h is written for each model, and holds nothing but numbers. Its L, K, R, H, S, M, O, C, E and A are those of
 // vocoder.model.Shape, padded as the kernel needs. Padding is zeros, and produces zeros.
@@ -10,14 +10,14 @@ struct Half {
   unsigned short bits;
 };
 
-template <bool NARROW> struct Storage {
+template <bool NARROW> struct Number {
   using Type = float;
 };
-template <> struct Storage<true> {
+template <> struct Number<true> {
   using Type = Half;
 };
-using Weight = Storage<HALF_WEIGHTS>::Type;
-using Activation = Storage<HALF_ACTIVATIONS>::Type;  // of histories and conditioning; sums are always float
+using Weight = Number<HALF_WEIGHTS>::Type;
+using Activation = Number<HALF_ACTIVATIONS>::Type;  // of histories and conditioning; sums are always float
 
 DEVICE float to_float(float value) { return value; }
 DEVICE float to_float(Half value) { return unpack(value.bits).x; }
@@ -25,6 +25,11 @@ DEVICE float2 load_pair(const float* from) { return *(const float2*)from; }
 DEVICE float2 load_pair(const Half* from) { return unpack(*(const u32*)from); }
 DEVICE void assign(float& to, float value) { to = value; }
 DEVICE void assign(Half& to, float value) { to.bits = pack(value, 0); }
+
+// Values that are loaded or stored as one.
+template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Run {
+  T at[N];
+};
 
 DEVICE bool is_finite(float value) { return fabsf(value) <= 3.4028234e38f; }
 DEVICE float relu(float value) { return value < 0 ? 0 : value; }  // fmaxf would hide a NaN
@@ -35,8 +40,8 @@ DEVICE int warp_index() { return threadIdx.x / 32; }
 // One utterance's state between launches. All zeros is the state before its first step.
 struct alignas(16) Slot {
   u32 recent[3];  // the last E samples, oldest first, each XORed with its START sample
-  float emphasis;
-  u32 sample, unused[3];
+  float emphasis, dc;
+  u32 sample, unused[2];
   // The last step's values. The general kernel works in these; the others write only what dumps show.
   float conditioning[CONDITIONING];
   float input[L][R];
@@ -45,21 +50,24 @@ struct alignas(16) Slot {
   float rectified[S], hidden[M];
   float outputs[O];
   Activation history[HISTORY_ROWS][R];  // layer l has (K - 1) * DILATIONS[l] rows, from HISTORY_STARTS[l]
+  float unshaped[SHAPER_ROOM], unmatched[MATCHER_ROOM];  // finish.cuh's; sample t is at t modulo the size
 };
 static_assert(sizeof(Slot) == SLOT_BYTES, "the host lays a slot out differently");
 
-enum Flag { FORCED = 1, GIVEN_UNIFORMS = 2, PRIMING = 4, PROBED = 8 };
+enum Flag { FORCED = 1, GIVEN_UNIFORMS = 2, KEEPS_OUTPUTS = 8, AUDIBLE = 16, PRIMING = 32, FIRST = 64, LAST = 128 };
 
-// One utterance's part in a launch.
+// One utterance's part in a launch: TASK, in vocoder/engine/backend.py.
 struct alignas(16) Stream {
   u64 position;  // steps taken before this launch, priming included
-  int slot, steps;
+  u64 sample;    // the number of its first step's sample
   u64 seed;
+  int slot, steps;
   float temperature;
   int speaker;
   int flags;
   int first_frame, frames;  // its part of the launch's mel
   int offset;               // of its first step, among the conditioner's outputs for those frames
+  int first_heard, heard;   // its part of the launch's audio
 };
 
 struct Weights {
@@ -90,7 +98,7 @@ struct Launch {
   const float* uniforms;           // [stream][span][DRAWS]
   u32* samples;                    // [stream][span] classes or floats; holds the forced ones on entry
   float* audio;                    // [stream][span]
-  float* outputs;                  // [span][OUTPUTS] of the one PROBED stream
+  float* outputs;                  // [span][OUTPUTS] of the one stream that KEEPS_OUTPUTS
   int* expired;                    // set by a block that gives up waiting for another
   int* failed;                     // [stream]: set where a value was not finite
   void* mailboxes;
@@ -115,11 +123,13 @@ struct History {
   DEVICE History(Slot& slot, u64 position, int layer)
       : rows(slot.history + HISTORY_STARTS[layer]),
         dilation(DILATIONS[layer]),
-        now(K > 1 ? position % (u32)((K - 1) * dilation) : 0) {}
+        now(K == 1 ? 0 : HISTORIES_ARE_POWERS_OF_2 ? position & (size() - 1) : position % (u32)size()) {}
+
+  DEVICE int size() const { return (K - 1) * dilation; }
 
   // What tap k < K - 1 sees. The step's own input then replaces tap 0's.
   DEVICE Activation* tap(int k, int steps_ahead = 0) const {
-    int row = now + steps_ahead + k * dilation, count = (K - 1) * dilation;
-    return rows[row < count ? row : row - count];
+    int row = now + steps_ahead + k * dilation;
+    return rows[row < size() ? row : row - size()];
   }
 };

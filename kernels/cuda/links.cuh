@@ -5,7 +5,7 @@
 // so neither side needs a fence. Every group has a place of its own, and nothing needs acknowledging: a group's next
 // message cannot be sent until its last has been used and has gone round the ring.
 #pragma once
-#include "matrix.cuh"
+#include "vectors.cuh"
 
 // Bounds one wait. Giving up sets a flag, which ends every other block's wait too. A trap would be simpler, but
 // would end CUDA for the whole process.
@@ -133,7 +133,7 @@ template <int WORDS> struct Link {
   DEVICE bool receive(const Launch& launch, const Turn& turn) const {
     if constexpr (CLUSTER > 1) {
       if (in_cluster()) {
-        for (Patience patience; !phase_ended(inbox.barriers + turn.group, turn.t % 2);)
+        for (Patience patience; !remote_phase_ended(inbox.barriers + turn.group, turn.t % 2);)
           if (patience.exhausted(launch)) return false;
         return true;
       }

@@ -5,22 +5,9 @@
 //   - as an input, lane i reads 4 consecutive words of each chunk, for stream i / 4;
 //   - as an output, lane i holds word i / 4 of the tile's 8, for streams 2 * (i % 4) and 2 * (i % 4) + 1.
 #pragma once
-#include "launch.cuh"
+#include "vectors.cuh"
 
-constexpr int GROUP = 8;
-
-DEVICE int input_stream() { return lane_index() / 4; }
-DEVICE int output_stream(int which) { return lane_index() % 4 * 2 + which; }
-DEVICE int output_word(int tile) { return tile * 8 + lane_index() / 4; }
-
-// One group's visit to a block, for one step.
-struct Turn {
-  int t, group;
-  int first, width;  // its streams
-  u32 tag;           // no other step has the same
-  int reads;         // whether this lane's input stream exists
-  int writes;        // how many of its two output streams do
-};
+static_assert(GROUP == 8, "an mma has 8 columns");
 
 // A lane's part of one output tile.
 struct alignas(16) Sums {
@@ -29,18 +16,6 @@ struct alignas(16) Sums {
   DEVICE static Sums of(float2 pair) { return {{pair.x, pair.x, pair.y, pair.y}}; }
   DEVICE float2 pair(int which) const { return {at[which], at[which + 2]}; }
   DEVICE void add(int which, float2 pair) { at[which] += pair.x, at[which + 2] += pair.y; }
-};
-
-// WORDS words for each stream of a group, in shared memory. The gaps keep both access patterns off each other's banks.
-template <int WORDS> struct alignas(16) Vectors {
-  static constexpr int PITCH = (WORDS + 15) / 32 * 32 + 16;
-  u32 words[GROUP * PITCH + 32];
-
-  DEVICE u32* operator[](int stream) { return words + stream * PITCH + stream / 2 * 8; }
-
-  // Where this lane begins to read, and where it writes a word of its first output stream; its second is PITCH later.
-  DEVICE const uint4* input() { return settled((const uint4*)(*this)[input_stream()] + lane_index() % 4); }
-  DEVICE u32* output(int word) { return settled((*this)[output_stream(0)] + word); }
 };
 
 // A lane's part of an input vector. Lanes with no stream read nothing, which spares a lone stream most of its

@@ -21,6 +21,12 @@ template <typename T> DEVICE T* settled(T* in_shared_memory) {
   return (T*)__cvta_shared_to_generic((u32)settled(shared_address(in_shared_memory)));
 }
 
+// Keeps the compiler from moving a use of these registers across the lines before and after.
+template <int N> DEVICE void pin(float (&sums)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; i++) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
 // ---- Arithmetic. A u32 holds two float16 values, the first in its low half.
 
 DEVICE u32 pack(float first, float second) {
@@ -64,6 +70,13 @@ DEVICE void mma(float (&sum)[4], uint4 a, u32 b0, u32 b1) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
+// sum += a (16 x 8) times b (8 x 8), by the whole warp, with float32's range and float16's precision. From Ampere on.
+DEVICE void mma_tf32(float (&sum)[4], uint4 a, u32 b0, u32 b1) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
 DEVICE int warp_max(int value) {
 #if __CUDA_ARCH__ >= 800
   return __reduce_max_sync(~0u, value);
@@ -75,9 +88,13 @@ DEVICE int warp_max(int value) {
 
 // ---- Barriers.
 
-// __syncthreads(), for warps that reach it from different code. The kernels have no barrier for only some of a block's
+// __syncthreads(), for warps that reach it from different code. The rings have no barrier for only some of a block's
 // warps, because racecheck reports races around those that cannot happen.
-DEVICE void block_sync() { asm volatile("bar.sync 0;" ::: "memory"); }
+#if __CUDA_ARCH__ >= 700
+DEVICE void block_sync() { asm volatile("barrier.sync 0;" ::: "memory"); }
+#else
+DEVICE void block_sync() { __syncthreads(); }
+#endif
 
 // ---- Streaming from global memory.
 
@@ -106,17 +123,23 @@ template <int N> DEVICE void await_copies() {}
 
 // ---- Global memory shared with running blocks. Each u64 is read and written whole.
 
+#if __CUDA_ARCH__ >= 700
+#define RELAXED "relaxed.gpu"
+#else
+#define RELAXED "volatile"
+#endif
+
 DEVICE void store_relaxed(u64* to, u64 value) {
-  asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+  asm volatile("st." RELAXED ".global.b64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }
 
 DEVICE void store_relaxed(u64* to, u64 first, u64 second) {
-  asm volatile("st.relaxed.gpu.global.v2.b64 [%0], {%1,%2};" ::"l"(to), "l"(first), "l"(second) : "memory");
+  asm volatile("st." RELAXED ".global.v2.b64 [%0], {%1,%2};" ::"l"(to), "l"(first), "l"(second) : "memory");
 }
 
 DEVICE ulonglong2 load_relaxed(const u64* from) {
   ulonglong2 pair;
-  asm volatile("ld.relaxed.gpu.global.v2.b64 {%0,%1}, [%2];" : "=l"(pair.x), "=l"(pair.y) : "l"(from) : "memory");
+  asm volatile("ld." RELAXED ".global.v2.b64 {%0,%1}, [%2];" : "=l"(pair.x), "=l"(pair.y) : "l"(from) : "memory");
   return pair;
 }
 
@@ -128,7 +151,7 @@ DEVICE u64 nanoseconds() {
   return now;
 }
 
-// ---- Clusters. Only kernels planned with clusters call these, and only Hopper is planned so.
+// ---- Clusters, and barriers in shared memory. Only kernels planned for Hopper call these.
 
 // Of the same variable in another block of the cluster.
 DEVICE u32 remote_address(const void* pointer, int rank) {
@@ -141,9 +164,13 @@ DEVICE void cluster_sync() {
   asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// A phase of the barrier ends once expect_bytes has been called and that many bytes have arrived, in either order.
-DEVICE void init_barrier(u64* barrier) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(barrier)) : "memory");
+// A phase of the barrier ends after so many calls of arrive or expect_bytes, once the bytes expected have come too.
+DEVICE void init_barrier(u64* barrier, int arrivals = 1) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
+}
+
+DEVICE void arrive(u64* barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
 DEVICE void expect_bytes(u64* barrier, int bytes) {
@@ -159,6 +186,20 @@ DEVICE bool phase_ended(u64* barrier, int parity) {
   return ended;
 }
 
+// The same, for bytes from another block. A plain acquire at the cluster's scope would also empty L1.
+DEVICE bool remote_phase_ended(u64* barrier, int parity) {
+  u32 ended;
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("{.reg .pred p; mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 p, [%1], %2;"
+               "fence.acquire.sync_restrict::shared::cluster.cluster; selp.b32 %0, 1, 0, p;}"
+#else
+  asm volatile("{.reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2;"
+               "selp.b32 %0, 1, 0, p;}"
+#endif
+               : "=r"(ended) : "r"(shared_address(barrier)), "r"(parity) : "memory");
+  return ended;
+}
+
 DEVICE void store_remote(u32 to, u32 barrier, u32 word) {
   asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %2, [%1];"
                ::"r"(to), "r"(barrier), "r"(word));
@@ -167,4 +208,49 @@ DEVICE void store_remote(u32 to, u32 barrier, u32 word) {
 DEVICE void store_remote(u32 to, u32 barrier, uint2 words) {
   asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%2,%3}, [%1];"
                ::"r"(to), "r"(barrier), "r"(words.x), "r"(words.y));
+}
+
+// ---- Warpgroups, of four warps. Only Hopper has these, as sm_90a.
+
+DEVICE void warpgroup_sync() { asm volatile("barrier.sync 1, 128;" ::: "memory"); }
+
+template <int N> DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(N)); }
+template <int N> DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(N)); }
+
+// The barrier counts the bytes as they land.
+DEVICE void bulk_copy(void* to, const void* from, int bytes, u64* barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(barrier)) : "memory");
+}
+
+// Lets bulk copies and products see what this thread has written to shared memory.
+DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Products run in the background, in groups. begin_products() comes after the last write to any of their registers.
+DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void close_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int N> DEVICE void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(N) : "memory"); }
+
+#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define SUMS_32(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12), SUMS_4(i + 16), SUMS_4(i + 20), \
+                   SUMS_4(i + 24), SUMS_4(i + 28)
+#define FIRST_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25," \
+                 "%26,%27,%28,%29,%30,%31"
+#define FIRST_64 FIRST_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52," \
+                          "%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+
+// sums += a (64 x 16) times the transpose of b (64 or 128 x 16). A u64 describes a matrix in shared memory.
+DEVICE void wgmma(float (&sums)[32], uint4 a, u64 b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" FIRST_32 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 0;"
+               : SUMS_32(0) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+}
+
+DEVICE void wgmma(float (&sums)[64], uint4 a, u64 b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_64 "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 0;"
+               : SUMS_32(0), SUMS_32(32) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+}
+
+DEVICE void wgmma(float (&sums)[64], u64 a, u64 b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_64 "}, %64, %65, 1, 1, 1, 0, 0;"
+               : SUMS_32(0), SUMS_32(32) : "l"(a), "l"(b));
 }

@@ -1,7 +1,8 @@
-// What the blocks of a ring share: its sizes, the layout of their memory, and their turns. ring.cu explains the whole.
+// What the blocks of a ring share: its sizes, the layout of their memory, and their links. ring.cu explains the whole.
 #pragma once
 #include "layer.cuh"
 #include "links.cuh"
+#include "turns.cuh"
 
 constexpr int WARPS = THREADS / 32, STAGES = L / DEPTH, HEAD = STAGES * TEAM;
 constexpr int LAYER_TILES = H / 16 / TEAM;        // of h, in one block; RESIDUAL_TILES of x go with each
@@ -57,48 +58,16 @@ struct Mailboxes {
 static_assert(sizeof(Mailboxes) == MAILBOX_BYTES, "the host lays the mailboxes out differently");
 
 // A block's view of its ring.
-struct Ring {
-  const Launch& launch;
+struct Ring : Turns {
   StageMemory& stage;  // a block's shared memory is one or the other
   HeadMemory& head;
   Mailboxes& mailboxes;
-  int block, first, count, steps = 0;
 
   DEVICE explicit Ring(const Launch& launch)
-      : launch(launch),
+      : Turns(launch),
         stage(*(StageMemory*)dynamic_shared_memory()),
         head(*(HeadMemory*)dynamic_shared_memory()),
-        mailboxes(((Mailboxes*)launch.mailboxes)[blockIdx.x / BLOCKS]),
-        block(blockIdx.x % BLOCKS),
-        first(blockIdx.x / BLOCKS * launch.per_ring),
-        count(min(launch.per_ring, launch.count - first)) {
-    for (int i = lane_index(); i < count; i += 32) steps = max(steps, launch.streams[first + i].steps);
-    steps = warp_max(steps);
-  }
-
-  DEVICE Turn turn(int t, int group) const {
-    int width = min(count - group * GROUP, GROUP);
-    return {t,
-            group,
-            first + group * GROUP,
-            width,
-            launch.epoch + t,
-            settled(input_stream() < width),
-            settled(width - output_stream(0))};
-  }
-
-  // A stream whose steps are done keeps its column, and nothing that is computed there is stored.
-  DEVICE int steps_left(const Turn& turn, int stream) const {
-    return stream < turn.width ? __ldg(&launch.streams[turn.first + stream].steps) - turn.t : 0;
-  }
-
-  DEVICE Slot& slot(const Turn& turn, int stream) const {
-    return launch.slots[__ldg(&launch.streams[turn.first + stream].slot)];
-  }
-
-  DEVICE History history(int stream, int t, int layer) const {
-    return {launch.slots[__ldg(&launch.streams[stream].slot)], __ldg(&launch.streams[stream].position) + t, layer};
-  }
+        mailboxes(((Mailboxes*)launch.mailboxes)[blockIdx.x / BLOCKS]) {}
 
   DEVICE Link<MESSAGE> messages_to(int to) const {
     return {stage.messages, mailboxes.messages[to], to ? (to - 1) * TEAM : HEAD + 1, to * TEAM};
@@ -106,13 +75,6 @@ struct Ring {
   DEVICE Link<RELAY> relay_to(int to) const { return {stage.relay, mailboxes.relay[to], to - TEAM, to}; }
   DEVICE Link<RECTIFIED> to_head() const { return {head.rectified, mailboxes.rectified, HEAD - 1, HEAD}; }
   DEVICE Link<HIDDEN> within_head() const { return {head.hidden, mailboxes.hidden, HEAD, HEAD + 1}; }
-
-  // take(turn) returns false if one of its waits expired.
-  template <typename Take> DEVICE void each_turn(Take take) const {
-    for (int t = 0; t < steps; t++)
-      for (int group = 0; group * GROUP < count; group++)
-        if (__syncthreads_or(!take(turn(t, group)))) return;
-  }
 };
 
 // Calls take(which, tile) for each pair of outputs that this lane holds for a stream that exists.

@@ -95,17 +95,25 @@ struct Recent {
     for (int tap = 0; tap < E; tap++) samples[tap] = tap + 1 < E ? samples[tap + 1] : sample;
   }
 
-  // Channels 2 * pair and 2 * pair + 1 of the first layer's input.
-  DEVICE float2 embed(const Weights& weights, int pair) const {
-    float2 x = load_pair(weights.embedding_bias + 2 * pair);
+  // N channels of the first layer's input, from `first` on.
+  template <int N> DEVICE Run<float, N> embed(const Weights& weights, int first) const {
+    auto x = *(const Run<float, N>*)(weights.embedding_bias + first);
 #pragma unroll
     for (int tap = 0; tap < E; tap++) {
       int row = A ? tap * A + max((int)samples[tap], 0) : 0;
       float factor = A ? (int)samples[tap] >= 0 : __uint_as_float(samples[tap]);
-      float2 entry = load_pair(weights.embedding + (size_t)row * R + 2 * pair);
-      x = {fmaf(factor, entry.x, x.x), fmaf(factor, entry.y, x.y)};
+      auto entry = *(const Run<Weight, N>*)(weights.embedding + (size_t)row * R + first);
+#pragma unroll
+      for (int i = 0; i < N; i++) x.at[i] = fmaf(factor, to_float(entry.at[i]), x.at[i]);
     }
-    return EMBEDDING_TANH ? float2{tanhf(x.x), tanhf(x.y)} : x;
+#pragma unroll
+    for (int i = 0; EMBEDDING_TANH && i < N; i++) x.at[i] = tanhf(x.at[i]);
+    return x;
+  }
+
+  DEVICE float2 embed(const Weights& weights, int pair) const {
+    auto x = embed<2>(weights, 2 * pair);
+    return {x.at[0], x.at[1]};
   }
 };
 
@@ -118,14 +126,18 @@ struct Dice {
   }
 };
 
+constexpr int COMPONENTS = (OUTPUTS + 1) / 3, FIRST_MEAN = OUTPUTS - 2 * COMPONENTS;  // of a mixture
+
+DEVICE u32 draw_from_component(float mean, float log_scale, Dice dice) {
+  float scale = expf(fminf(fmaxf(log_scale, LOG_SCALE_FLOOR), 80));
+  return __float_as_uint(fminf(fmaxf(fmaf(scale, dice.noise, mean), LOWEST), HIGHEST));
+}
+
 // A class, or a float's bits. The whole warp takes part.
 DEVICE u32 draw(const float* outputs, int lane, Dice dice) {
   if (SAMPLER == SOFTMAX) return choose<OUTPUTS>(outputs, lane, dice.sharpness, PROBABILITY_FLOOR, dice.uniform);
-  constexpr int N = (OUTPUTS + 1) / 3;
-  const float* mean =
-      outputs + OUTPUTS - 2 * N + (N > 1 ? choose<N>(outputs, lane, dice.sharpness, 0, dice.uniform) : 0);
-  float scale = expf(fminf(fmaxf(mean[N], LOG_SCALE_FLOOR), 80));
-  return __float_as_uint(fminf(fmaxf(fmaf(scale, dice.noise, *mean), LOWEST), HIGHEST));
+  int component = COMPONENTS > 1 ? choose<COMPONENTS>(outputs, lane, dice.sharpness, 0, dice.uniform) : 0;
+  return draw_from_component(outputs[FIRST_MEAN + component], outputs[FIRST_MEAN + COMPONENTS + component], dice);
 }
 
 // Step t of one stream, as any one thread sees it.
@@ -136,16 +148,16 @@ struct Step {
   Slot& slot;
   Recent recent;
   Dice dice = {};
-  float emphasis;
+  float emphasis, dc;
   u32 sample;
 
   DEVICE Step(const Launch& launch, int index, int t)
       : launch(launch), index(index), t(t), slot(launch.slots[launch.streams[index].slot]), recent(slot) {
     Stream stream = launch.streams[index];
-    flags = stream.flags, last = t == stream.steps - 1, emphasis = slot.emphasis;
-    sample = flags & FORCED ? launch.samples[launch.step_index(index, t)] : 0;
+    flags = stream.flags, last = t == stream.steps - 1, emphasis = slot.emphasis, dc = MATCHED ? slot.dc : 0;
+    sample = flags & FORCED ? launch.samples[launch.step_index(index, t)] : START[E - 1];
 
-    uint4 words = philox(stream.position + t - PRIMING_STEPS, stream.seed);
+    uint4 words = philox(stream.sample + t, stream.seed);
     float draws[3] = {to_uniform(words.x), to_uniform(words.y), to_uniform(words.z)};
     if (flags & GIVEN_UNIFORMS)
       for (int i = 0; i < DRAWS; i++) draws[i] = launch.uniforms[launch.step_index(index, t) * DRAWS + i];
@@ -162,7 +174,7 @@ struct Step {
   }
 
   DEVICE void accept(u32 drawn) {
-    if (!(flags & FORCED)) sample = drawn;
+    if (!(flags & (FORCED | PRIMING))) sample = drawn;
     recent.push(sample);
   }
 
@@ -175,11 +187,14 @@ struct Step {
       if (i + part < OUTPUTS) zero = fmaf(outputs[i + part], 0, zero);
     if (zero != 0) launch.failed[index] = 1;
 #pragma unroll 1
-    for (int i = part; (last || flags & PROBED) && i < OUTPUTS; i += PARTS) {
-      if (flags & PROBED) launch.outputs[(size_t)t * OUTPUTS + i] = outputs[i];
+    for (int i = part; (last || flags & KEEPS_OUTPUTS) && i < OUTPUTS; i += PARTS) {
+      if (flags & KEEPS_OUTPUTS) launch.outputs[(size_t)t * OUTPUTS + i] = outputs[i];
       if (last) slot.outputs[i] = outputs[i];
     }
-    if (part) return;
+    if (!part) store();
+  }
+
+  DEVICE void store() const {
 #pragma unroll
     for (int tap = 0; tap < E; tap++) slot.recent[tap] = recent.samples[tap] ^ START[tap];
     slot.sample = launch.samples[launch.step_index(index, t)] = sample;
@@ -187,6 +202,8 @@ struct Step {
     float level = A ? launch.weights.table[sample] : __uint_as_float(sample);
     if (float mu = MU) level = copysignf(expm1f(fabsf(level) * log1pf(mu)) / mu, level);
     slot.emphasis = level = fmaf(EMPHASIS, emphasis, level);
-    launch.audio[launch.step_index(index, t)] = level * GAIN;
+    level = __fmul_rn(level, GAIN);
+    if (MATCHED) level -= slot.dc = fmaf(DC_RATE, level - dc, dc);
+    launch.audio[launch.step_index(index, t)] = level;
   }
 };

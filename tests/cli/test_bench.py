@@ -1,10 +1,14 @@
 import json
 import sys
+import types
 from pathlib import Path
 
 import pytest
 
-from vocoder import bench
+from tests.scheduler.kit import Instant, voice_on
+from vocoder.bench import speed
+from vocoder.bench.peer import peer_khz
+from vocoder.bench.playback import Player
 from vocoder.cli import main
 from vocoder.model.shapes import SHAPES, random_model
 
@@ -26,22 +30,58 @@ def peer(tmp_path):
     return str(program)
 
 
-def test_the_figures_agree_with_each_other(device, model_file, peer, capsys):
+def test_the_figures_are_those_of_an_engine_of_known_speed(monkeypatch):
+    """On a clock that only the engine moves, by 10 microseconds a step."""
+    backend, clock = Instant(random_model(L=1, unfolds=(2, 8)), 4), types.SimpleNamespace(now=0.0)
+    start = backend.start
+
+    def timed_start(round):
+        clock.now += 1e-5 * round.tasks["steps"].max()
+        return start(round)
+
+    backend.start = timed_start
+    monkeypatch.setattr(speed, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
+    with voice_on(backend) as voice:
+        results = speed.throughput(voice, 3, 0.5)
+        assert (results["khz_per_stream"], results["samples_per_second"]) == pytest.approx((100, 300_000))
+        assert results["times_real_time"] == pytest.approx(100 / 22.05)
+        assert 45_000 <= results["samples_per_stream"] <= 50_016
+        assert speed.throughput(voice, 1, 0.5, utterance=2)["samples_per_stream"] == 44_112
+        assert 4410 / 4 < speed.parallel(voice, 20)["parallel_ms"] < 4410 / 2
+
+
+def test_a_player_is_behind_by_what_it_lacked():
+    player = Player(1000)
+    for samples, now in [(100, 5.0), (100, 5.08), (100, 5.23), (100, 5.24)]:
+        player.take(samples, now)
+    assert player.least_lead == pytest.approx(-0.03)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_every_option_adds_its_result(device, model_file, peer, capsys):
     options = ["--model", model_file, "--device", device, "--streams", "3", "--seconds", "0.01", "--playback", "0.01"]
-    assert main(["bench", *options, "--peer", peer, "--json"]) == 0
+    more = ["--event-loop", "--parallel", "1", "--corpus", "1", "--wrapper", "--peer", peer, "--json"]
+    assert main(["bench", *options, *more]) == 0
     results = json.loads(capsys.readouterr().out)
-    assert results["samples_per_second"] == pytest.approx(3000 * results["khz_per_stream"])
-    assert results["khz_range"][0] <= results["khz_per_stream"] <= results["khz_range"][1]
-    assert 0 < results["first_audio_ms_median"] <= results["first_audio_ms_p99"]
+    assert all(results[name] > 0 for name in ("parallel_ms", "corpus_seconds", "wrapper_khz_per_stream"))
     assert results["peer_khz_per_stream"] == 3
     assert main(["bench", *options]) == 0
-    assert "kHz" in capsys.readouterr().out
+    labels = [line[:12].strip() for line in capsys.readouterr().out.splitlines()]
+    assert labels[-2:] == ["first audio", "playback"]
+
+
+@pytest.mark.gpu
+def test_plans_are_timed_beside_their_estimates(model_file, capsys):
+    assert main(["bench", "--model", model_file, "--plans", "--streams", "600", "--seconds", "0.05", "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)
+    assert len({row["plan"] for row in rows}) == len(rows) > 1
+    assert all(set(row) == {"plan", "lone_cycles", "lone_estimate", "full_cycles", "full_estimate"} for row in rows)
 
 
 @pytest.mark.parametrize("streams", [1, 528, 4096])
 def test_the_peer_is_asked_for_no_more_conditioning_than_it_can_count(peer, streams):
     Path(peer).write_text(Path(peer).read_text().replace("'-m'", "'-n'"))  # now it reports its samples
-    samples = bench.peer_khz(peer, random_model(**SHAPES["nv-large"]), streams, "float16")
+    samples = peer_khz(peer, random_model(**SHAPES["nv-large"]), streams, "float16")
     assert 0 < samples * streams * 20 * 128 * 4 < 2**31
 
 
@@ -54,14 +94,22 @@ def test_our_figures_outlive_a_peer_that_fails(model_file, peer, capsys):
 
 
 def test_an_engine_that_fails_its_check_is_not_timed(model_file, monkeypatch, capsys):
-    monkeypatch.setattr("vocoder.engine.checks.TOLERANCES", {"float16": 0, "float32": 0, "float64": 0})
-    monkeypatch.delattr(bench, "throughput")
+    monkeypatch.setattr("vocoder.checks.TOLERANCES", {"float16": 0, "float32": 0, "float64": 0})
+    monkeypatch.delattr(speed, "throughput")
     assert main(["bench", "--model", model_file, "--device", "cpu"]) == 1
     assert "from the reference's" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
-    "options", [["--streams", "0"], ["--seconds", "nan"], ["--shape", "nv-large"], ["--peer", "absent"]]
+    "options",
+    [
+        ["--streams", "0"],
+        ["--seconds", "nan"],
+        ["--shape", "nv-large"],
+        ["--peer", "absent"],
+        ["--event-loop"],
+        ["--plans", "--device", "cpu"],
+    ],
 )
 def test_bad_usage_exits_with_2(model_file, options):
     assert main(["bench", "--model", model_file, "--seconds", "0.01", *options]) == 2

@@ -5,10 +5,10 @@ import torch
 
 from tests.convert import originals
 from vocoder import Vocoder
+from vocoder.checks import relative_error
 from vocoder.cli import convert as command
 from vocoder.cli import main
 from vocoder.convert.presets import PRESETS
-from vocoder.engine.checks import relative_error
 from vocoder.model.load import load_model
 
 

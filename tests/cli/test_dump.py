@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from tests.test_inspection import MEL, MODEL, SIZES, overwrite
+from vocoder import devices
 from vocoder.cli import main
-from vocoder.engine import choice
-from vocoder.engine.engine import slots_of
 from vocoder.model import Recipe
 from vocoder.model.shapes import random_model
 
@@ -27,7 +26,7 @@ def dump(tmp_path, monkeypatch, capsys):
 def test_it_lists_and_writes_what_the_engine_holds(dump, device):
     status, out, _ = dump("mel.npy", "-o", "out/dump.npz", "--samples", 50, "--seed", 4, "--check", "--device", device)
     assert status == 0 and "all 50 steps" in out
-    with np.load("out/dump.npz") as saved, choice.open_engine(MODEL, device=device) as engine:
+    with np.load("out/dump.npz") as saved, devices.open_engine(MODEL, device=device) as engine:
         assert saved["sample"] == engine.generate(MEL.T, seed=4)[49]
         np.testing.assert_array_equal(saved["layers.1.taps"], engine.dump()["layers.1.taps"])
         assert [line.split()[0] for line in out.splitlines()[2:-1]] == list(saved) == list(engine.dump())
@@ -54,14 +53,14 @@ def test_no_samples_and_a_short_mel(dump):
 
 
 def tampering(monkeypatch, name, value):
-    open_engine = choice.open_engine
+    open_engine = devices.open_engine
 
     def open_and_tamper(*arguments, **options):
         engine = open_engine(*arguments, **options)
-        overwrite("cpu", slots_of(engine).buffers(0)[name], value)
+        overwrite("cpu", engine.buffers(0)[name], value)
         return engine
 
-    monkeypatch.setattr(choice, "open_engine", open_and_tamper)
+    monkeypatch.setattr("vocoder.cli.dump.open_engine", open_and_tamper)
 
 
 def test_a_wrong_weight_fails_the_check_and_is_still_written(dump, monkeypatch):
@@ -73,14 +72,14 @@ def test_a_wrong_weight_fails_the_check_and_is_still_written(dump, monkeypatch):
 
 
 def test_a_wrong_step_fails_the_check(dump, monkeypatch):
-    open_engine = choice.open_engine
+    open_engine = devices.open_engine
 
     def open_faulty(model, **options):
         engine = open_engine(replace(model, network=replace(model.network, residual_scale=0.5)), **options)
-        slots_of(engine).model = model
+        engine.model = model
         return engine
 
-    monkeypatch.setattr(choice, "open_engine", open_faulty)
+    monkeypatch.setattr("vocoder.cli.dump.open_engine", open_faulty)
     status, _, err = dump("--check")
     assert status == 1 and "step 0, layer 0's residual" in err
 

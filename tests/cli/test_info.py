@@ -8,14 +8,13 @@ from tests.mel.samples import mel_in, model_for, model_without_conditioner, syll
 from vocoder import Recipe, __version__
 from vocoder.audio import write_audio
 from vocoder.cuda.presence import gpu_present
-from vocoder.engine.choice import open_engine
-from vocoder.engine.engine import slots_of
+from vocoder.devices import open_engine
 
 
 def test_a_model_and_its_kernel(vocoder):
     status, out, _ = vocoder("info", "tiny.safetensors", "--device", "cpu")
     with open_engine(model_for(), device="cpu") as engine:
-        assert slots_of(engine).backend.description in out
+        assert engine.description in out
     assert status == 0 and all(words in out for words in ("22050 Hz", "2 layers", "tacotron2", "softmax"))
 
 

@@ -27,7 +27,7 @@ def speak(vocoder, name, *lines, encoding="utf-8"):
     return errors, frames_made("out")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_a_list_as_people_save_it(vocoder, encoding):
     save_all({"set/é 1.npy": 1, "set/sub/b.npy": 2, "set/c.npy": 3, "c.npy": 9, "set/d.npy": 4, "set/more/e.npy": 5})
     lines = [
@@ -47,10 +47,9 @@ def test_a_list_as_people_save_it(vocoder, encoding):
     )
 
 
-def test_only_a_path_has_to_be_unicode(vocoder):
+def test_a_list_in_windows_own_encoding(vocoder):
     save("é.npy")
-    (error,), made = speak(vocoder, "list.txt", "a.npy|Café", "é.npy", encoding="cp1252")
-    assert "line 2" in error and "save the list as UTF-8" in error and made == {"a": 20}
+    assert speak(vocoder, "list.txt", "a.npy|Café", "é.npy", encoding="cp1252") == ([], {"a": 20, "é": 20})
 
 
 @pytest.mark.parametrize(

@@ -92,11 +92,11 @@ def test_a_recording_behind_a_link_is_kept(vocoder):
 
 
 def test_a_recording_that_appears_during_the_run_is_kept(vocoder, monkeypatch):
-    def load_voice(*arguments, load=synth.load_voice):
+    def open_voice(*arguments, load=synth.open_voice):
         soundfile.write("a.wav", syllables(), 22_050)
         return load(*arguments)
 
-    monkeypatch.setattr(synth, "load_voice", load_voice)
+    monkeypatch.setattr(synth, "open_voice", open_voice)
     status, _, (error,) = vocoder("synth", "a.npy", *ON_CPU)
     assert status == 2 and "--overwrite" in error and len(samples("a.wav")) == len(syllables())
 

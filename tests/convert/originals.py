@@ -20,8 +20,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from vocoder import Vocoder
+from vocoder.checks import TOLERANCES, relative_error
 from vocoder.convert import convert
-from vocoder.engine.checks import TOLERANCES, relative_error
 
 BINS = 7
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.convert import originals
 from vocoder import Vocoder, VocoderError, VocoderWarning
+from vocoder.checks import relative_error
 from vocoder.convert import binaries, convert
-from vocoder.engine.checks import relative_error
 from vocoder.model import nv
 from vocoder.model.load import load_model
 from vocoder.model.shapes import random_mel, random_model

@@ -6,38 +6,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.cpu.models import conditioned_models, interpolated, mels_for, models, small_model, with_network
+from tests.engines import run_in_step
 from vocoder import VocoderError
+from vocoder.checks import check_engine, relative_error, run_in_uneven_chunks, steps_to_check
 from vocoder.cpu.backend import CpuBackend
+from vocoder.devices import open_engine
 from vocoder.engine import sampling
-from vocoder.engine.backend import Utterance
-from vocoder.engine.checks import check_engine, relative_error, steps_to_check
-from vocoder.engine.choice import open_engine
-from vocoder.engine.engine import Engine, predict, run_alone
+from vocoder.engine.options import Sampling
 from vocoder.engine.reference import ReferenceBackend
-from vocoder.engine.slots import Slots
 from vocoder.model import Sampler
 from vocoder.model.shapes import random_mel, random_model
+from vocoder.scheduler.engine import Engine, predict
 
 KINDS = ["softmax", "logistic", "gaussian"]
 both_paths = pytest.mark.parametrize("portable", [False, True], ids=["best", "portable"])
 
 
-def run_together(backend, mels, steps, cuts):
-    """The last mel's samples and outputs. Each round, every stream takes its own next number of steps from `cuts`."""
-    slots, network = Slots(backend), backend.model.network
-    utterances, done = [Utterance(len(mels) - index, 1.0) for index in range(len(mels))], [0] * len(mels)
-    samples, outputs = np.empty(steps, network.sample_dtype), np.empty((steps, network.shape.O), np.float32)
-    while done[-1] < steps:
-        works = []
-        for index, start in enumerate(done):
-            done[index] = min(start + cuts[(start + index) % len(cuts)], steps)
-            if start < steps:
-                part = slice(start, done[index])
-                works.append(slots.work(utterances[index], mels[index], start, done[index] - start))
-        works[-1].samples, works[-1].outputs = samples[part], outputs[part]
-        for first in range(0, len(works), backend.slots):
-            assert not slots.advance(works[first : first + backend.slots])
-    return samples, outputs
+def run_together(backend, mels, steps, seed=0):
+    """The last mel's samples and outputs."""
+    samplings = [Sampling(len(mels) - index, 1.0) for index in range(len(mels))]
+    samples, _, outputs = run_in_uneven_chunks(Engine(backend), samplings, mels, steps, seed)
+    return samples[-1], outputs
 
 
 def assert_same_bits(found, wanted):
@@ -49,7 +38,7 @@ def outputs_and_reference(model, precision, portable=False, steps=40):
     (mel,) = mels_for(model, 1, steps)
     forced = np.arange(steps) % model.network.shape.O
     backends = CpuBackend(model, precision, portable=portable), ReferenceBackend(model, 1)
-    return [predict(Slots(backend), Utterance(0, 1), mel, forced) for backend in backends]
+    return [predict(Engine(backend), Sampling(0, 1), mel, forced) for backend in backends]
 
 
 @both_paths
@@ -59,7 +48,7 @@ def outputs_and_reference(model, precision, portable=False, steps=40):
 def test_any_network_passes_the_three_checks(kind, portable, data):
     model, precision = data.draw(models(kind)), data.draw(st.sampled_from(["float32", "float16"]))
     backend = CpuBackend(model, precision, data.draw(st.integers(1, 9)), portable=portable, threads=2)
-    check_engine(Slots(backend), mels_for(model, data.draw(st.integers(1, 10)), steps_to_check(model)), inspected=2)
+    check_engine(Engine(backend), mels_for(model, data.draw(st.integers(1, 10)), steps_to_check(model)), inspected=2)
 
 
 @both_paths
@@ -67,13 +56,13 @@ def test_any_network_passes_the_three_checks(kind, portable, data):
 @given(model=conditioned_models())
 def test_any_conditioner_matches_the_reference(portable, model):
     steps = max(3 * model.hop, 40)
-    check_engine(Slots(CpuBackend(model, "float32", portable=portable)), mels_for(model, 2, steps), steps=steps)
+    check_engine(Engine(CpuBackend(model, "float32", portable=portable)), mels_for(model, 2, steps), steps=steps)
 
 
 @both_paths
 def test_the_voices_shape_passes_the_three_checks(portable):
     model = interpolated(random_model(cycle=5))
-    check_engine(Slots(CpuBackend(model, portable=portable)), mels_for(model, 3, 300), steps=300, inspected=1)
+    check_engine(Engine(CpuBackend(model, portable=portable)), mels_for(model, 3, 300), steps=300, inspected=1)
 
 
 @both_paths
@@ -81,9 +70,9 @@ def test_the_voices_shape_passes_the_three_checks(portable):
 @given(model=conditioned_models() | st.sampled_from(KINDS).flatmap(models), data=st.data())
 def test_bits_depend_on_no_chunk_slot_batch_or_thread(portable, model, data):
     mels = mels_for(model, data.draw(st.sampled_from([1, 2, 3, 5, 7, 13, 19, 35])), 110)
-    cuts = data.draw(st.lists(st.integers(1, 70), min_size=1, max_size=4))
+    cuts = data.draw(st.integers(1, 99))
     slots, threads = data.draw(st.sampled_from([40, 2])), data.draw(st.integers(1, 3))
-    alone = run_together(CpuBackend(model, slots=1, portable=portable, threads=1), mels[-1:], 110, [110])
+    alone = run_together(CpuBackend(model, slots=1, portable=portable, threads=1), mels[-1:], 110)
     crowded = run_together(CpuBackend(model, slots=slots, portable=portable, threads=threads), mels, 110, cuts)
     assert_same_bits(crowded, alone)
 
@@ -94,8 +83,7 @@ def test_a_second_core_changes_no_bit_of_a_lone_stream(portable):
     assert CpuBackend(model, threads=2)._spare_core
     mels = mels_for(model, 1, 3000)
     alone, partnered = (
-        run_together(CpuBackend(model, portable=portable, threads=threads), mels, 3000, [700, 1, 299])
-        for threads in (1, 2)
+        run_together(CpuBackend(model, portable=portable, threads=threads), mels, 3000, threads) for threads in (1, 2)
     )
     assert_same_bits(partnered, alone)
 
@@ -108,10 +96,9 @@ def test_a_dump_of_the_second_slot_matches_the_references(model, steps):
     if not model.network.shape.A:
         forced = np.sin(forced, dtype=np.float32)
     for backend in (CpuBackend(model, "float32", 2), ReferenceBackend(model, 2)):
-        slots = Slots(backend)
-        slots.advance([slots.work(Utterance(0, 1), mel, 0, 1)])
-        run_alone(slots, Utterance(0, 1, len(model.speakers) // 2), mel, steps, forced=forced)
-        dumps.append({name: buffer.values for name, buffer in slots.buffers(1).items()})
+        engine, samplings = Engine(backend), [Sampling(0, 1), Sampling(0, 1, len(model.speakers) // 2)]
+        run_in_step(engine, [mel, mel], [steps], samplings=samplings, forced=[forced[::-1].copy(), forced])
+        dumps.append(engine.dump(1))
     found, wanted = dumps
     assert list(found) == list(wanted)
     for name, tensor in model.tensors().items():
@@ -135,7 +122,7 @@ def test_float32_draws_rightly_just_beside_a_boundary(portable):
     model, steps = small_model(O=256), 200
     (mel,) = mels_for(model, 1, steps)
     wanted = Engine(ReferenceBackend(model, 1)).generate(mel.T)
-    outputs = predict(Slots(ReferenceBackend(model, 1)), Utterance(0, 1), mel, wanted).astype(np.float64)
+    outputs = predict(Engine(ReferenceBackend(model, 1)), Sampling(0, 1), mel, wanted).astype(np.float64)
     probabilities = sampling.relative_probabilities(outputs, 1)
     probabilities /= probabilities.sum(1, keepdims=True)
     ends, widths = (array[np.arange(steps), wanted] for array in (probabilities.cumsum(1), probabilities))
@@ -196,14 +183,12 @@ def test_int8_is_refused():
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_overflow_fails_its_own_stream_only(portable, kind):
     model = small_model(kind=kind)
-    slots, mel = Slots(CpuBackend(model, portable=portable, threads=1)), random_mel(model, 4)
-    samples = np.zeros((4, 40), model.network.sample_dtype)
-    mels = mel, np.full_like(mel, 3e38), mel
-    works = [slots.work(Utterance(0, 1), each, 0, 40, samples=row) for each, row in zip(mels, samples, strict=False)]
-    assert list(slots.advance(works)) == [works[1].utterance]
-    slots.release(works[1].utterance)
-    run_alone(slots, Utterance(0, 1), mel, 40, samples=samples[3])  # in the slot that failed
-    assert_same_bits(samples[[0, 2]], samples[[3, 3]])
+    engine, mel = Engine(CpuBackend(model, portable=portable, threads=1)), random_mel(model, 4)
+    samples, samplings = np.zeros((5, 40), model.network.sample_dtype), [Sampling(0, 1)] * 3
+    _, errors = run_in_step(engine, [mel, np.full_like(mel, 3e38), mel], [40], samplings=samplings, samples=samples)
+    assert [error is not None for error in errors] == [False, True, False]
+    run_in_step(engine, [mel, mel], [40], samplings=samplings, samples=samples[3:])  # the last, in the slot that failed
+    assert_same_bits(samples[[0, 2]], samples[[4, 4]])
 
 
 def test_larger_models_and_batches_get_shorter_calls():

@@ -12,16 +12,16 @@ from tests.cpu.models import small_model
 from vocoder import VocoderWarning
 from vocoder.cpu import _kernel
 from vocoder.cpu.backend import CpuBackend
-from vocoder.engine.backend import Utterance
-from vocoder.engine.choice import open_engine
-from vocoder.engine.engine import slots_of
-from vocoder.engine.slots import Slots
+from vocoder.devices import open_engine
+from vocoder.engine.backend import Arrays
+from vocoder.engine.options import Sampling
 from vocoder.model.shapes import random_mel, random_model
+from vocoder.scheduler.engine import Engine, run_alone
 
 
 def device_opened():
     with open_engine(small_model(), device="cpu") as engine:
-        return slots_of(engine).backend.device
+        return engine.device
 
 
 @pytest.mark.filterwarnings("error")
@@ -51,14 +51,16 @@ def test_the_kernel_cannot_allocate():
 def test_other_threads_run_during_a_call():
     """With the GIL held, no thread could see the first sample made and the last not yet."""
     model = random_model(C=0)
-    slots = Slots(CpuBackend(model, slots=1, threads=1))
-    mel = random_mel(model, slots.backend.window)
+    backend = CpuBackend(model, slots=1, threads=1)
+    engine, mel, generate, seen = Engine(backend), random_mel(model, backend.window), backend.generate, False
+    filling = [np.zeros(1)]
+    backend.generate = lambda round: filling.append(round.arrays[0].samples) or generate(round)
     for _ in range(50):
-        work = slots.work(Utterance(0, 1), mel, 0, len(mel), samples=np.full(len(mel), -1, np.int32))
-        thread, seen = threading.Thread(target=slots.advance, args=([work],)), False
+        arrays = Arrays(samples=np.full(len(mel), -1, np.int32))
+        thread = threading.Thread(target=run_alone, args=(engine, Sampling(0, 1), mel, len(mel), arrays))
         thread.start()
         while thread.is_alive() and not seen:
-            first, last = work.samples[[0, -1]]
+            first, last = filling[-1][[0, -1]]
             seen = first >= 0 > last
         thread.join()
         if seen:

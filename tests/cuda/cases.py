@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vocoder.cuda.plans import Limits, batch_plans, ring_plans
+from vocoder.cuda.plans import Limits, ranked_plans
 from vocoder.model import Conditioner, Decoder, Sampler, Stage
 from vocoder.model.shapes import random_model
 
@@ -44,24 +44,41 @@ def with_every_stage(model):
 
 
 class Case(NamedTuple):
+    """Names a kernel, and the constants that tell which of its layouts to use."""
+
+    source: str
     model: object
     streams: int
+    constants: tuple = ()
     precision: str = "float16"
-    team: int = 0  # with the next two, names the ring to use; 0 leaves the choice to the planner
-    parts: int = 1
-    cluster: int = 1
     limits: Limits = H100
-    groups: int = 0  # names the batch kernel's layout to use
 
     def choose(self, shape, precision, streams, limits):
-        if self.groups:
-            return next(plan for plan in batch_plans(shape, streams, limits) if plan.constants["GROUPS"] == self.groups)
-        plans = ring_plans(shape, streams, limits)
+        plans = ranked_plans(shape, precision, streams, limits)
         return next(
-            plan
-            for plan in plans
-            if (plan.constants["TEAM"], plan.constants["PARTS"], plan.cluster) == (self.team, self.parts, self.cluster)
+            plan for plan in plans if plan.source == self.source and set(self.constants) <= plan.constants.items()
         )
+
+
+def ring(model, streams, team=1, parts=1, cluster=1, **limits):
+    constants = ("TEAM", team), ("PARTS", parts), ("CLUSTER", cluster)
+    return Case("ring", model, streams, constants, limits=few(**limits))
+
+
+def float_ring(model, streams, depth=1, cluster=1, **limits):
+    return Case("float_ring", model, streams, (("DEPTH", depth), ("CLUSTER", cluster)), "float32", few(**limits))
+
+
+def batch(model, streams, groups):
+    return Case("batch", model, streams, (("GROUPS", groups),))
+
+
+def warpgroup(model, streams, **limits):
+    return Case("warpgroup", model, streams, limits=few(**limits))
+
+
+def general(model, streams, precision="float32"):
+    return Case("general", model, streams, precision=precision)
 
 
 def few(**limits):
@@ -74,29 +91,33 @@ LOGISTIC = {"kind": "logistic", "O": 30, "K": 3, "speakers": 3, "residual_scale"
 SHAPED = Decoder(mu=255, emphasis=0.5, mlsa=np.array([0.1, 0.4, -0.2], np.float32), mlsa_alpha=0.4)
 
 CASES = {
-    "ring in one cluster": Case(
-        small_model(L=3, H=64, R=64, **PRIMED), 11, team=1, cluster=4, limits=few(clusters={4: 1})
-    ),
-    "ring through L2": Case(with_every_stage(small_model(L=5, **LOGISTIC)), 10, team=1, limits=few(sms=4)),
-    "ring across clusters": Case(
-        small_model(L=3, H=80, R=40, C=0, O=256), 3, team=1, cluster=2, limits=few(clusters={2: 6})
-    ),
-    "ring of teams through L2": Case(
+    "ring in one cluster": ring(small_model(L=3, H=64, R=64, **PRIMED), 11, cluster=4, clusters={4: 1}),
+    "ring through L2": ring(with_every_stage(small_model(L=5, **LOGISTIC)), 10, sms=4),
+    "ring across clusters": ring(small_model(L=3, H=80, R=40, C=0, O=256), 3, cluster=2, clusters={2: 6}),
+    "ring of teams through L2": ring(
         dataclasses.replace(small_model(L=2, R=150, H=50, kind="gaussian", O=2), decoder=SHAPED),
         9,
         team=2,
-        limits=few(sms=6, shared_bytes=28 * 1024),
+        sms=6,
+        shared_bytes=28 * 1024,
     ),
-    "ring of teams across clusters": Case(
-        small_model(L=3, K=1, S=300, M=260), 2, team=2, cluster=4, limits=few(clusters={4: 2})
+    "ring of teams across clusters": ring(small_model(L=3, K=1, S=300, M=260), 2, team=2, cluster=4, clusters={4: 2}),
+    "ring of teams in two parts": ring(small_model(L=2, R=100, H=40, **LOGISTIC), 2, team=2, parts=2, sms=6),
+    "float ring in one cluster": float_ring(small_model(L=2, S=256, O=256, **PRIMED), 3, cluster=4, clusters={4: 1}),
+    "float ring through L2": float_ring(with_every_stage(small_model(L=3, **LOGISTIC)), 3, depth=2, sms=8),
+    "float ring across clusters": float_ring(
+        small_model(L=3, H=80, R=130, S=300, C=0, speakers=2), 2, cluster=2, clusters={2: 3}, shared_bytes=48 * 1024
     ),
-    "ring of teams in two parts": Case(
-        small_model(L=2, R=100, H=40, **LOGISTIC), 2, team=2, parts=2, limits=few(sms=6)
+    "float ring with no history": float_ring(small_model(L=1, K=1, C=0, kind="gaussian", O=2), 1),
+    "batch of two blocks": batch(with_every_stage(small_model(L=4, C=12, **PRIMED)), 25, groups=3),
+    "batch with mixtures": batch(small_model(L=2, R=70, H=70, S=300, C=0, **LOGISTIC), 9, groups=2),
+    "batch of one layer": batch(small_model(L=1, K=1, O=256, C=96, unfolds=(3, 2)), 2, groups=4),
+    "warpgroup of two blocks": warpgroup(small_model(L=4, S=256, M=200, O=256, C=80, **PRIMED), 67),
+    "warpgroup with mixtures": warpgroup(
+        with_every_stage(small_model(L=3, dilations=(1, 3, 2), **LOGISTIC)), 10, shared_bytes=140 * 1024
     ),
-    "batch of two blocks": Case(with_every_stage(small_model(L=4, C=12, **PRIMED)), 25, groups=3),
-    "batch with mixtures": Case(small_model(L=2, R=70, H=70, S=300, C=0, **LOGISTIC), 9, groups=2),
-    "batch of one layer": Case(small_model(L=1, K=1, O=256, C=80), 2, groups=4),
-    "general in float32": Case(with_every_stage(small_model(**PRIMED)), 2, "float32"),
-    "general with mixtures": Case(small_model(L=2, R=260, C=0, **LOGISTIC), 2, "float32"),
-    "general in float16": Case(small_model(L=2, K=9, cycle=1, kind="gaussian", O=6), 2),
+    "warpgroup of one layer": warpgroup(small_model(L=1, K=1, O=150), 2),
+    "general in float32": general(with_every_stage(small_model(**PRIMED)), 2),
+    "general with mixtures": general(small_model(L=2, R=260, C=0, **LOGISTIC), 2),
+    "general in float16": general(small_model(L=2, K=9, cycle=1, kind="gaussian", O=6), 2, "float16"),
 }

@@ -12,51 +12,14 @@ import numpy as np
 import pytest
 
 from tests.cuda.cases import small_model
+from tests.engines import backend_of
 from vocoder import Vocoder, VocoderError
 from vocoder.cuda import PersistentWaveNet, bindings, cache, driver
 from vocoder.cuda.source import read_source
-from vocoder.engine import choice
-from vocoder.engine.engine import slots_of
 from vocoder.model.shapes import random_mel, random_model
 
 MODEL = small_model()
 MEL = random_mel(MODEL, 7)
-
-
-@pytest.fixture
-def gpu_without(monkeypatch):
-    """A machine that has a GPU, and lacks a module."""
-
-    def remove(module):
-        for user in (driver, choice):
-            monkeypatch.setattr(user, "gpu_present", lambda: True)
-        monkeypatch.setitem(sys.modules, module, None)
-        driver.pycuda.cache_clear()
-
-    yield remove
-    driver.pycuda.cache_clear()
-
-
-def test_no_driver_names_the_cure(monkeypatch):
-    monkeypatch.setattr(driver, "gpu_present", lambda: False)
-    driver.pycuda.cache_clear()
-    with pytest.raises(VocoderError, match=r'no NVIDIA GPU.*device="cpu"'):
-        PersistentWaveNet(MODEL)
-
-
-def test_no_pycuda_is_an_error_if_the_gpu_was_asked_for_and_else_is_logged(gpu_without, caplog):
-    gpu_without("pycuda.driver")
-    with pytest.raises(VocoderError, match=r"PyCUDA cannot be imported.*cuda extra"):
-        Vocoder.load(MODEL, device="cuda")
-    with Vocoder.load(MODEL) as voice:
-        assert not isinstance(voice.engine, PersistentWaveNet)
-    assert "PyCUDA cannot be imported" in caplog.text
-
-
-def test_no_compiler_names_the_cure(gpu_without):
-    gpu_without("cuda.bindings.nvrtc")
-    with pytest.raises(VocoderError, match=r"not installed.*cuda extra"):
-        cache.cubin_for(read_source("occupancy"), (9, 0))
 
 
 def test_the_cache_is_used_and_a_damaged_entry_is_replaced(tmp_path, monkeypatch):
@@ -128,7 +91,7 @@ def test_nothing_is_allocated_after_the_constructor(monkeypatch):
         for name in ("mem_alloc", "pagelocked_empty", "module_from_buffer"):
             monkeypatch.delattr(driver.pycuda(), name)
         mel = random_mel(MODEL, 2000)
-        assert len(mel) * MODEL.hop > 2 * slots_of(engine).backend.window
+        assert len(mel) * MODEL.hop > 2 * backend_of(engine).window
         assert np.isfinite(engine.predict(mel, engine.generate(mel))).all()
         assert engine.dump()["layers.1.history"].shape == (2, 24)
 
@@ -196,7 +159,7 @@ def test_engines_that_each_fill_the_gpu_all_finish(clusters):
     mels = [random_mel(model, 40)] * 64
     with driver.pretending(**clusters):
         voices = [Vocoder.load(model, device="cuda") for _ in range(3)]
-    assert slots_of(voices[0].engine).backend.plan.cooperative
+    assert backend_of(voices[0].engine).plan.kernel.cooperative
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(lambda voice: voice.synthesize_batch(mels, seed=range(64)), voices)
     for other in others:

@@ -5,104 +5,127 @@ import dataclasses
 import numpy as np
 import pytest
 
-from tests.cuda.cases import CASES, Case, few, small_model
+from tests.cuda.cases import CASES, SHAPED, batch, few, float_ring, general, ring, small_model, warpgroup
+from tests.engine.recipes import RECIPES, matching_model, noise_and_mel
+from tests.engines import backend_of, run_in_step
 from vocoder import VocoderError
-from vocoder.engine.backend import Utterance
-from vocoder.engine.checks import TOLERANCES, check_engine, relative_error
-from vocoder.engine.engine import run_alone, slots_of
+from vocoder.checks import TOLERANCES, check_engine, relative_error
+from vocoder.cuda.device_array import DeviceArray
+from vocoder.engine.options import Sampling
 from vocoder.engine.reference import ReferenceBackend
-from vocoder.engine.slots import Slots
 from vocoder.model.shapes import random_mel
+from vocoder.scheduler.engine import Engine
 
-RING = Case(small_model(), 3, team=1, limits=few(sms=3))
-BATCH = Case(small_model(), 3, groups=1)
-GENERAL = Case(small_model(), 3, "float32")
+MODEL = small_model()
+KERNELS = {
+    "ring": ring(MODEL, 3, sms=3),
+    "float ring": float_ring(MODEL, 3, depth=3, sms=3),
+    "batch": batch(MODEL, 3, groups=1),
+    "warpgroup": warpgroup(MODEL, 3),
+    "general": general(MODEL, 3),
+}
 
 
 def mel_for(model, steps, seed=0):
     return random_mel(model, -(-steps // model.hop), seed)
 
 
-def run_together(slots, mels, cuts):
-    """Each mel's audio, made in the same launches, with its place in the list as its seed."""
-    utterances = [Utterance(seed, 1.0) for seed in range(len(mels))]
-    audio = np.zeros((len(mels), cuts[-1]), np.float32)
-    failed = {}
-    for start, stop in zip([0, *cuts], cuts, strict=False):
-        jobs = zip(utterances, mels, audio, strict=True)
-        failed |= slots.advance(
-            [slots.work(one, mel, start, stop - start, audio=out[start:stop]) for one, mel, out in jobs]
-        )
-    for utterance in utterances:
-        slots.release(utterance)
-    return audio, [failed.get(utterance) for utterance in utterances]
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_a_kernel_matches_the_reference(open_case, name):
     case = CASES[name]
-    slots, steps = slots_of(open_case(case)), 2 * max(case.model.network.history_rows) + 5
-    assert slots.backend.plan.kernel == name.split()[0]
+    engine, steps = open_case(case), 2 * max(case.model.network.history_rows) + 5
     mels = [mel_for(case.model, steps, seed) for seed in range(case.streams + 1)]  # one too many, so some are parked
-    check_engine(slots, mels, steps=steps, inspected=2)
-    assert_dump_matches_the_reference(slots, mels[0], steps)
+    check_engine(engine, mels, steps=steps, inspected=2)
+    assert_dump_matches_the_reference(engine, mels[: min(case.streams, 2)], steps)
 
 
-def assert_dump_matches_the_reference(slots, mel, steps):
-    model, reference = slots.model, Slots(ReferenceBackend(slots.model, 2))
-    forced = model.decoder.encode(np.random.default_rng(0).uniform(-0.3, 0.3, steps))
-    for each in (slots, reference):
-        each.advance([each.work(Utterance(0, 1.0), mel, 0, 1)])  # keeps slot 0
-        run_alone(each, Utterance(0, 1.0), mel, steps, forced=forced)
-    found, wanted, weights = slots.buffers(1), reference.buffers(1), model.tensors()
+def assert_dump_matches_the_reference(engine, mels, steps):
+    model, reference, slot = engine.model, Engine(ReferenceBackend(engine.model, 2)), len(mels) - 1
+    forced = [model.decoder.encode(np.random.default_rng(seed).uniform(-0.3, 0.3, steps)) for seed in range(2)]
+    for each in (engine, reference):
+        run_in_step(each, mels, [steps], forced=forced)
+    found, wanted, weights = engine.buffers(slot), reference.buffers(slot), model.tensors()
     assert set(wanted) - set(found) <= {"decoder.mlsa"}
     for name in set(wanted) & set(found):
         assert found[name].values.shape == wanted[name].values.shape, name
         if name in weights:
             np.testing.assert_array_equal(found[name].values, weights[name].astype(found[name].stored_as), name)
         else:
-            assert relative_error(found[name].values, wanted[name].values) < TOLERANCES[slots.backend.precision], name
+            assert relative_error(found[name].values, wanted[name].values) < TOLERANCES[engine.precision], name
 
 
-@pytest.mark.parametrize("case", [RING, BATCH, GENERAL], ids=["ring", "batch", "general"])
-def test_streams_are_independent(open_case, case):
-    slots = slots_of(open_case(case))
-    mels = [mel_for(case.model, 12, seed) for seed in range(3)]
-    together, _ = run_together(slots, mels, [12])
-    alone, _ = run_together(slots, mels[:1], [1, 5, 12])
-    np.testing.assert_array_equal(alone[0], together[0])
+@pytest.mark.parametrize("name", KERNELS)
+def test_streams_are_independent(open_case, name):
+    engine, mels = open_case(KERNELS[name]), [mel_for(MODEL, 12, seed) for seed in range(3)]
+    together, _ = run_in_step(engine, mels, [12], audible=True)
+    alone, _ = run_in_step(engine, mels[2:], [1, 5, 12], audible=True, samplings=[Sampling(2, 1.0)])
+    np.testing.assert_array_equal(alone[0], together[2])
 
-    beside_a_failure, errors = run_together(slots, [mels[0], np.full_like(mels[1], 3e38), mels[2]], [12])
+    beside_a_failure, errors = run_in_step(engine, [mels[0], np.full_like(mels[1], 3e38), mels[2]], [12], audible=True)
     assert [error is not None for error in errors] == [False, True, False]
     np.testing.assert_array_equal(beside_a_failure[::2], together[::2])
 
-    check_engine(slots, mels[:1], steps=12, temperature=0.0)
+    check_engine(engine, mels[:1], steps=12, temperature=0.0)
 
 
-@pytest.mark.parametrize("case", [RING, BATCH], ids=["ring", "batch"])
-def test_an_overflow_that_tanh_would_hide_names_the_precision(open_case, case):
-    bias = np.zeros_like(RING.model.network.residual_bias)
+@pytest.mark.parametrize("name", ["ring", "batch", "warpgroup"])
+def test_an_overflow_that_tanh_would_hide_names_the_precision(open_case, name):
+    bias = np.zeros_like(MODEL.network.residual_bias)
     bias[1, 3] = 1e5  # reaches only the last layer's gate
-    model = dataclasses.replace(RING.model, network=dataclasses.replace(RING.model.network, residual_bias=bias))
+    model = dataclasses.replace(MODEL, network=dataclasses.replace(MODEL.network, residual_bias=bias))
     with pytest.raises(VocoderError, match=r"overflowed float16.*precision"):
-        open_case(case._replace(model=model)).generate(mel_for(model, 1))
+        open_case(KERNELS[name]._replace(model=model)).generate(mel_for(model, 1))
+    assert len(open_case(KERNELS["float ring"]._replace(model=model)).generate(mel_for(model, 1))) == model.hop
 
 
 @pytest.mark.parametrize("cluster", [1, 2])
-def test_a_wait_that_expires_is_an_error_and_the_engine_goes_on(open_case, cluster):
-    case = Case(small_model(L=3, H=80), 1, team=1, cluster=cluster)
+@pytest.mark.parametrize("kind", [ring, float_ring])
+def test_a_wait_that_expires_is_an_error_and_the_engine_goes_on(open_case, kind, cluster):
+    case = kind(small_model(L=3, H=80), 1, cluster=cluster)
     engine, mel = open_case(case), mel_for(case.model, 1)
-    backend, before = slots_of(engine).backend, engine.generate(mel)
-    plan, patience = backend.plan, backend._argument["patience"].copy()
-    backend.plan, backend._argument["patience"] = dataclasses.replace(plan, blocks=2), 10**6  # the head never starts
-    with pytest.raises(VocoderError, match="gave up"):
-        engine.generate(mel)
-    backend.plan, backend._argument["patience"] = plan, patience
-    np.testing.assert_array_equal(engine.generate(mel), before)
+    backend, before = backend_of(engine), engine.generate(mel)
+    plan, patience = backend.plan, backend._stagings[0][1]["patience"].copy()
+
+    def run_with(plan, patience):
+        backend.plan = plan
+        for _, argument in backend._stagings:
+            argument["patience"] = patience
+        return engine.generate(mel)
+
+    with pytest.raises(VocoderError, match="gave up"):  # since the head never starts
+        run_with(dataclasses.replace(plan, kernel=plan.kernel._replace(together=2)), 10**6)
+    np.testing.assert_array_equal(run_with(plan, patience), before)
 
 
-def test_given_uniforms_choose_the_samples_and_step_numbers_may_wrap(open_case):
-    engine, mel = open_case(RING), mel_for(RING.model, 6)
-    slots_of(engine).backend._epoch = 2**32 - 8
+@pytest.mark.parametrize("name", ["ring", "float ring", "warpgroup"])
+def test_given_uniforms_choose_the_samples_and_step_numbers_may_wrap(open_case, name):
+    engine, mel = open_case(KERNELS[name]), mel_for(MODEL, 6)
+    backend_of(engine)._epoch = 2**32 - 8
     assert engine.generate(mel, uniforms=np.zeros(6)).tolist() == [0] * 6
     assert engine.generate(mel, uniforms=np.ones(6)).min() > 30
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_mel_matching_matches_the_reference(open_case, name):
+    model = matching_model(RECIPES[name], L=1, priming=2)
+    if name == "plain":
+        model = dataclasses.replace(model, decoder=dataclasses.replace(SHAPED, mu=0, table=model.decoder.table))
+    no_room = few(shared_bytes=512 if name == "standardised" else 1 << 16)  # so its spectra go to global memory
+    engine, (_, mel) = open_case(general(model, 1)._replace(limits=no_room)), noise_and_mel(model, 9)
+    check_engine(engine, [mel, mel[::-1].copy()], steps=8 * model.hop + 5)
+    for steps in (1, 2 * model.hop):
+        check_engine(engine, [mel], steps=steps)
+    whole, in_chunks = (run_in_step(engine, [mel], cuts, audible=True)[0] for cuts in ([100], [1, 17, 48, 99, 100]))
+    np.testing.assert_array_equal(in_chunks, whole)
+
+
+@pytest.mark.parametrize("kind", ["float16", "bfloat16", "float32", "float64"])
+def test_conditioning_is_read_where_it_lies(open_case, request, kind):
+    torch, model = pytest.importorskip("torch"), small_model(L=2, C=0)
+    engine = open_case(general(model, 2))
+    values = torch.randn(40, 3, 2, 30, generator=torch.Generator().manual_seed(0)).to(getattr(torch, kind))
+    view = values.to("cuda" if "real" in request.node.name else "cpu")[:, 1, :, 3::2].permute(2, 1, 0)
+    samples = torch.zeros(len(view), dtype=torch.int32, device=view.device)
+    wanted = engine.generate(view.float().cpu().numpy())
+    run_in_step(engine, [DeviceArray.of(view)], [5, len(view)], samples=[DeviceArray.of(samples)])
+    assert samples.tolist() == wanted.tolist()

@@ -6,15 +6,16 @@ import re
 import pytest
 
 from tests.cuda.cases import GPUS, H100, SMALL
-from vocoder import Vocoder, bench
+from vocoder import Vocoder
+from vocoder.bench import speed
+from vocoder.checks import TOLERANCES, check_engine, steps_to_check
 from vocoder.cuda import PersistentWaveNet, bindings
+from vocoder.cuda.backend import program_for
 from vocoder.cuda.cache import compiler_options
 from vocoder.cuda.driver import pretending
-from vocoder.cuda.layout import Layout
-from vocoder.cuda.plans import choose_plan, default_streams
-from vocoder.cuda.source import model_source, read_source
-from vocoder.engine.checks import TOLERANCES, check_engine, steps_to_check
-from vocoder.engine.engine import slots_of
+from vocoder.cuda.plans import Limits, choose_plan, default_precision, default_streams, ranked_plans
+from vocoder.cuda.source import read_source
+from vocoder.model.load import load_model
 from vocoder.model.shapes import SHAPES, random_mel, random_model
 
 MODELS = SHAPES | {
@@ -27,25 +28,28 @@ MODELS = SHAPES | {
 
 @functools.lru_cache(maxsize=1)
 def model_of(name):
-    return random_model(**MODELS[name])
+    return load_model() if name == "voice" else random_model(**MODELS[name])
 
 
-def compile_for(name, limits, precision="float16", streams=None):
+def compile_for(name, limits, precision="float16", streams=None, source=None):
     """The kernel that was chosen, and the bytes that it spills."""
     shape = model_of(name).network.shape
-    plan = choose_plan(shape, precision, streams or default_streams(shape, precision, limits), limits)
-    source = model_source(Layout(model_of(name), plan))
-    _, report = bindings.compile_cubin(source, compiler_options(limits.capability))
+    plans = ranked_plans(shape, precision, streams or default_streams(shape, precision, limits), limits)
+    plan = next(plan for plan in plans if source in (None, plan.source))
+    program, _ = program_for(model_of(name), plan, limits)
+    _, report = bindings.compile_cubin(program, compiler_options(program, limits.capability))
     spills = re.findall(r"(\d+) bytes spill stores", report)
-    assert spills and "warning" not in report, report
-    return plan.kernel, sum(map(int, spills))
+    # ptxas gives a code to its notes, such as that it had to run a warpgroup's products one at a time.
+    assert spills and "warning" not in report and "(C7" not in report, report
+    return plan.source, sum(map(int, spills))
 
 
 @pytest.mark.parametrize("gpu", GPUS)
-def test_all_kernels_compile_without_spills_for_every_architecture(gpu):
-    assert compile_for("nv-large", GPUS[gpu]) == ("ring", 0)
-    assert compile_for("nv-large", GPUS[gpu], streams=4096) == ("batch", 0)
-    assert compile_for("nv-large", GPUS[gpu], "float32") == ("general", 0)
+def test_the_voices_kernels_compile_without_spills_for_every_architecture(gpu):
+    assert compile_for("voice", GPUS[gpu]) == ("ring", 0)
+    assert compile_for("voice", GPUS[gpu], streams=4096, source="batch") == ("batch", 0)
+    assert compile_for("voice", GPUS[gpu], "float32") == ("float_ring", 0)
+    assert compile_for("voice", GPUS[gpu], "float32", source="general") == ("general", 0)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -53,15 +57,41 @@ def test_every_shape_gets_a_ring_without_spills_on_hopper(name):
     assert compile_for(name, H100) == ("ring", 0)
 
 
-def test_the_other_hopper_kernels_compile():
-    assert compile_for("nv-large", H100, streams=2048) == ("batch", 0)
-    assert bindings.compile_cubin(read_source("occupancy"), compiler_options((9, 0)))[0]
+@pytest.mark.parametrize("name", ["nv-default", "nv-medium", "nv-deep", "projected"])
+def test_nv_wavenets_shapes_get_a_ring_without_spills_in_float32(name):
+    assert compile_for(name, H100, "float32") == ("float_ring", 0)
+
+
+@pytest.mark.parametrize("name", ["voice", "nv-medium"])
+def test_thousands_of_streams_get_the_warpgroup_kernel_without_spills_on_hopper(name):
+    assert compile_for(name, H100, streams=8192) == ("warpgroup", 0)
+
+
+def test_other_gpus_and_wider_models_keep_the_batch_kernel():
+    assert choose_plan(model_of("voice").network.shape, "float16", 8192, GPUS["sm_80"]).source == "batch"
+    assert choose_plan(model_of("R=96").network.shape, "float16", 8192, H100).source == "batch"
+
+
+@pytest.mark.parametrize("limits", [Limits("P100", (6, 0), 56, 48 << 10, {}), Limits("V100", (7, 0), 80, 96 << 10, {})])
+def test_gpus_before_turing_get_the_float32_ring(limits):
+    shape = model_of("voice").network.shape
+    assert choose_plan(shape, default_precision(limits), 64, limits).source == "float_ring"
+    assert choose_plan(shape, "float16", 64, limits).source == "general"
+    if limits.capability not in bindings.compiler_architectures():
+        pytest.skip("only CUDA 12's NVRTC compiles for this GPU")
+    assert compile_for("voice", limits, "float32") == ("float_ring", 0)
+    assert compile_for("voice", limits, "float16") == ("general", 0)
+
+
+def test_the_occupancy_probe_compiles():
+    probe = read_source("occupancy")
+    assert bindings.compile_cubin(probe, compiler_options(probe, (9, 0)))[0]
 
 
 def test_a_model_too_large_for_a_small_gpu_gets_the_general_kernel_and_the_reason():
     plan = choose_plan(model_of("espnet").network.shape, "float16", 64, GPUS["sm_86"])
-    assert plan.kernel == "general"
-    assert "no tuned kernel fits this model on 28 SMs with 99 KB" in plan.summary
+    assert plan.source == "general"
+    assert "no other kernel fits this model on 28 SMs with 99 KB" in plan.summary
 
 
 def check_on_the_gpu(name, counts, **options):
@@ -69,8 +99,8 @@ def check_on_the_gpu(name, counts, **options):
     frames = -(-steps_to_check(model) // model.hop)
     with PersistentWaveNet(model, **options) as engine:
         for count in counts:
-            mels = [random_mel(model, frames, seed % 61) for seed in range(count or slots_of(engine).backend.slots)]
-            check_engine(slots_of(engine), mels, inspected=2)
+            mels = [random_mel(model, frames, seed % 61) for seed in range(count or engine.slots)]
+            check_engine(engine, mels, inspected=2)
 
 
 @pytest.mark.gpu
@@ -82,7 +112,14 @@ def test_a_shape_passes_the_checks_with_slots_full_and_partly_full(name):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", MODELS)
 def test_a_shape_passes_the_checks_in_float32(name):
-    check_on_the_gpu(name, (1,) if name == "espnet" else (4, 1), precision="float32", max_streams=4)
+    check_on_the_gpu(name, (1,) if name == "espnet" else (None, 3), precision="float32", max_streams=20)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("limits", [{"clusters": {}}, SMALL], ids=["no clusters", "small"])
+def test_float32_passes_the_checks_on_a_lesser_gpu(limits):
+    with pretending(**limits):
+        check_on_the_gpu("nv-large", (20, 1), precision="float32", max_streams=20)
 
 
 @pytest.mark.gpu
@@ -93,13 +130,16 @@ def test_a_shape_passes_the_checks_on_a_small_gpu(name):
 
 
 @pytest.mark.gpu
-def test_thousands_of_streams_pass_the_checks():
-    check_on_the_gpu("nv-large", (2048, 301), max_streams=2048)
+@pytest.mark.parametrize(("name", "streams"), [("nv-large", 8192), ("nv-medium", 2048), ("R=96", 2048)])
+def test_thousands_of_streams_pass_the_checks(name, streams):
+    check_on_the_gpu(name, (streams, 301), max_streams=streams)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("precision", "streams"), [("float16", 64), ("float16", 2048), ("float32", 64)])
+@pytest.mark.parametrize(
+    ("precision", "streams"), [("float16", 128), ("float16", 1024), ("float16", 4096), ("float32", 64)]
+)
 def test_the_voice_passes_the_checks(precision, streams):
     with Vocoder.load(device="cuda", precision=precision, max_streams=streams) as voice:
-        assert bench.check(voice, streams) < TOLERANCES[precision]
-        assert bench.check(voice, 3) < TOLERANCES[precision]
+        assert speed.check(voice, streams) < TOLERANCES[precision]
+        assert speed.check(voice, 3) < TOLERANCES[precision]

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.model.kinds import KINDS
-from vocoder.engine.choice import open_engine
+from vocoder.devices import open_engine
 from vocoder.errors import InputError, VocoderError
 from vocoder.mel.analysis import mel_for
 from vocoder.model import container, file, limits

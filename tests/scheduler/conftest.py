@@ -1,11 +1,11 @@
 import pytest
 
-from tests.scheduler.kit import Watched, tiny_model, voice_on
+from tests.scheduler.kit import Watched, tiny_model, voice_on, with_short_segments
 
 
 @pytest.fixture(scope="session")
 def model():
-    return tiny_model()
+    return with_short_segments(tiny_model())
 
 
 @pytest.fixture

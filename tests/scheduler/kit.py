@@ -1,5 +1,6 @@
 """Small models, and backends that tests can watch, hold up and break."""
 
+import asyncio
 import dataclasses
 import threading
 from concurrent.futures import Future
@@ -7,9 +8,10 @@ from concurrent.futures import Future
 import numpy as np
 
 from vocoder import Vocoder
-from vocoder.engine.engine import Engine
+from vocoder.engine.backend import Outcome
 from vocoder.engine.reference import ReferenceBackend
 from vocoder.model.shapes import random_mel, random_model
+from vocoder.scheduler.engine import Engine
 
 PATIENCE = 60  # seconds, after which a wait counts as a hang
 
@@ -17,6 +19,11 @@ PATIENCE = 60  # seconds, after which a wait counts as a hang
 def tiny_model(**changes):
     """A hop of 4, with context on both sides."""
     return random_model(**{"L": 3, "R": 8, "H": 8, "S": 8, "M": 8, "O": 16, "C": 6, "unfolds": (2, 2)} | changes)
+
+
+def with_short_segments(model):
+    """At this rate a hop of 4 gives segments of 8 to 24 frames, and a warm-up of 4."""
+    return dataclasses.replace(model, sample_rate=44 * model.hop)
 
 
 def with_margin(model, frames):
@@ -68,16 +75,18 @@ class Watched(ReferenceBackend):
     def release(self):
         self._open.set()
 
-    def run(self, works):
+    def generate(self, round):
         self.entered.set()
         assert self._open.wait(PATIENCE)
         assert not self.closed
         if self.failure:
             raise self.failure
-        self.rounds.append({work.utterance.seed: work.utterance.slot for work in works})
-        self.steps += sum(work.steps for work in works)
-        super().run(works)
-        return [work for work in works if work.utterance.position >= self.poisoned.get(work.utterance.seed, np.inf)]
+        self.rounds.append(dict(round.tasks[["seed", "slot"]].tolist()))
+        self.steps += round.tasks["steps"].sum()
+        super().generate(round)
+        return np.array(
+            [at >= self.poisoned.get(seed, np.inf) for seed, at in round.tasks[["seed", "sample"]].tolist()]
+        )
 
     def save(self, slot):
         self.parked += 1
@@ -92,19 +101,16 @@ class Overlapping(Watched):
 
     overlaps, in_flight, most_in_flight = True, 0, 0
 
-    def start(self, works):
-        copies = [dataclasses.replace(work, audio=np.empty_like(work.audio)) for work in works]
-        failed = self.run(copies)
+    def start(self, round):
+        end = super().start(round)
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
 
-        def finish():
+        def counted_end():
             self.in_flight -= 1
-            for work, copy in zip(works, copies, strict=True):
-                work.audio[:] = copy.audio
-            return failed
+            return end()
 
-        return finish
+        return counted_end
 
 
 class Instant(ReferenceBackend):
@@ -114,14 +120,33 @@ class Instant(ReferenceBackend):
         super().__init__(model, slots)
         self.window, self.steps = 4096, 0
 
-    def reset(self, slots):
+    def start(self, round):
+        self.steps += int(round.tasks["steps"].sum())
+        return lambda: Outcome(np.zeros(round.tasks["heard"].sum(), np.float32), np.zeros(len(round.tasks), bool))
+
+    def save(self, slot):
+        return None
+
+    def restore(self, slot, state):
         pass
 
-    def run(self, works):
-        for work in works:
-            work.audio[:] = 0
-            self.steps += work.steps
-        return []
+
+async def collected(stream):
+    return [chunk async for chunk in stream]
+
+
+def on_a_loop(stream):
+    """The chunks of an `astream`."""
+    return asyncio.run(collected(stream))
+
+
+# Every way to speak a whole mel.
+WAYS = {
+    "one-shot": lambda voice, mel, **options: voice.synthesize(mel, **options),
+    "parallel": lambda voice, mel, **options: voice.synthesize(mel, parallel=True, **options),
+    "stream": lambda voice, mel, **options: joined(voice.stream(mel, **options)),
+    "astream": lambda voice, mel, **options: joined(on_a_loop(voice.astream(mel, **options))),
+}
 
 
 def voice_on(backend):
@@ -139,12 +164,12 @@ def until(condition):
 
 def count_submissions(voice):
     """Returns a set that gains each call once it has handed frames to the scheduler."""
-    calls, submit = set(), voice._scheduler.submit
+    calls, submit = set(), voice.engine.submit
 
-    def counting(call, segments):
-        submit(call, segments)
-        if segments:
+    def counting(call, utterances):
+        submit(call, utterances)
+        if utterances:
             calls.add(call)
 
-    voice._scheduler.submit = counting
+    voice.engine.submit = counting
     return calls

@@ -3,9 +3,10 @@ import pytest
 
 from tests.scheduler.kit import Instant, Overlapping, joined, mel_of, tiny_model, voice_on, with_margin
 from vocoder import Vocoder, VocoderError
+from vocoder.engine.options import Sampling
 from vocoder.errors import InputError
+from vocoder.mel.intake import Mel
 from vocoder.scheduler import batch
-from vocoder.vocoder import prepare, synthesize_each
 
 
 def test_mels_of_706_and_773_frames_each_equal_their_solo_run(device):
@@ -35,10 +36,10 @@ def test_a_padded_batch_is_cut_to_its_lengths(model, watched):
         assert np.array_equal(audio, voice.synthesize(mel[:, :length]))
 
 
-@pytest.mark.parametrize("segment", [4, 12, 100])
+@pytest.mark.parametrize("push", [4, 12, 100])
 @pytest.mark.parametrize("model", [tiny_model(), with_margin(tiny_model(priming=5), 2), tiny_model(C=0)])
-def test_segments_leave_no_seam(model, segment, device, monkeypatch):
-    monkeypatch.setattr(batch, "_SEGMENT", segment)
+def test_pushes_leave_no_seam(model, push, device, monkeypatch):
+    monkeypatch.setattr(batch, "_PUSH", push)
     mel = mel_of(model, 40)
     with Vocoder.load(model, device=device) as voice:
         whole = voice.decode(voice.engine.generate(mel, seed=5))
@@ -83,10 +84,10 @@ def test_each_item_fails_alone_and_progress_adds_up(model, watched):
     def items():
         for seed in range(12):
             drawn.append(seed)
-            yield seed, prepare(voice, mel, seed=seed)
+            yield seed, Mel(model, mel), Sampling(seed, 1.0)
 
     results = {}
-    for seed, result in synthesize_each(voice, items(), made.append):
+    for seed, result in batch.run_batch(voice.engine, items(), progress=made.append):
         assert len(drawn) - len(results) <= 8
         results[seed] = result
     assert "overflowed" in str(results.pop(4))
@@ -104,14 +105,16 @@ def test_ten_thousand_mels(model):
 
 
 def test_rounds_that_overlap_give_the_same_audio_and_keep_a_failure_to_itself(monkeypatch):
-    monkeypatch.setattr(batch, "_SEGMENT", 40)
+    monkeypatch.setattr(batch, "_PUSH", 40)
     model = tiny_model()
     mels = [mel_of(model, frames, frames) for frames in (31, 2, 17, 25, 9)]
     backend = Overlapping(model, 3)
     backend.poisoned = {3: 32}
     with voice_on(backend) as voice, Vocoder.load(model, device="reference") as plain:
         results = dict(
-            synthesize_each(voice, [(seed, prepare(voice, mel, seed=seed)) for seed, mel in enumerate(mels)])
+            batch.run_batch(
+                voice.engine, [(seed, Mel(model, mel), Sampling(seed, 1.0)) for seed, mel in enumerate(mels)]
+            )
         )
         assert isinstance(results.pop(3), VocoderError)
         assert sorted(results) == [0, 1, 2, 4]

@@ -12,9 +12,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.scheduler.kit import PATIENCE, count_submissions, in_thread, joined, mel_of, pieces_of, until
+from tests.engines import backend_of
+from tests.scheduler.kit import (
+    PATIENCE,
+    WAYS,
+    count_submissions,
+    in_thread,
+    joined,
+    mel_of,
+    on_a_loop,
+    pieces_of,
+    until,
+)
 from vocoder import Vocoder, VocoderError
-from vocoder.engine.engine import slots_of
 
 
 def run_script(device, body):
@@ -37,6 +47,7 @@ def test_use_after_close(model, device):
     mel = mel_of(model, 9)
     with Vocoder.load(model, device=device) as voice:
         begun, unbegun = voice.stream(pieces_of(mel, 3)), voice.stream(mel)
+        unawaited = voice.astream(mel)
         next(begun)
     voice.close()
     for use in [
@@ -44,6 +55,10 @@ def test_use_after_close(model, device):
         lambda: voice.synthesize(mel[:0]),
         lambda: voice.synthesize_batch([]),
         lambda: voice.stream(mel),
+        lambda: voice.astream(mel),
+        lambda: voice.synthesize(mel, parallel=True),
+        lambda: voice.status(),
+        lambda: on_a_loop(unawaited),
         lambda: voice.predict(mel, [1, 2]),
         lambda: voice.engine.generate(mel),
         lambda: voice.engine.dump(),
@@ -59,12 +74,8 @@ def test_close_fails_the_calls_that_wait_in_other_threads(model, watched):
     voice, backend = watched(1)
     mel, submitted = mel_of(model, 2000), count_submissions(voice)
     backend.hold()
-    calls = [
-        in_thread(voice.synthesize, mel),
-        in_thread(voice.synthesize_batch, [mel] * 3),
-        in_thread(list, voice.stream(mel)),
-    ]
-    until(lambda: len(submitted) == 3)
+    calls = [in_thread(voice.synthesize_batch, [mel] * 3), *(in_thread(way, voice, mel) for way in WAYS.values())]
+    until(lambda: len(submitted) == len(calls))
     closing = in_thread(voice.close)
     backend.release()
     closing.result(PATIENCE)
@@ -83,8 +94,8 @@ def test_closing_the_engine_alone_fails_its_callers(model):
             list(stream)
 
 
-@pytest.mark.parametrize("streamed", [False, True])
-def test_ctrl_c_cancels_only_the_waiting_call(model, watched, streamed):
+@pytest.mark.parametrize("way", WAYS)
+def test_ctrl_c_cancels_only_the_waiting_call(model, watched, way):
     voice, backend = watched(2)
     mel, submitted = mel_of(model, 30), count_submissions(voice)
     backend.hold()
@@ -106,7 +117,7 @@ def test_ctrl_c_cancels_only_the_waiting_call(model, watched, streamed):
     pressing = in_thread(press)
     try:
         with pytest.raises(KeyboardInterrupt):
-            list(voice.stream(mel, seed=2)) if streamed else voice.synthesize(mel, seed=2)
+            WAYS[way](voice, mel, seed=2)
     finally:
         pressing.result(PATIENCE)
         signal.signal(signal.SIGINT, previous)
@@ -119,7 +130,7 @@ def test_a_dropped_voice_takes_its_thread_and_engine_with_it(model, device):
     before = set(threading.enumerate())
     voice = Vocoder.load(model, device=device)
     (thread,) = set(threading.enumerate()) - before
-    backend = weakref.ref(slots_of(voice.engine).backend)
+    backend = weakref.ref(backend_of(voice.engine))
     stream = voice.stream(mel_of(model, 5000))
     next(stream)
     del voice, stream
@@ -172,7 +183,10 @@ def test_the_interpreter_exits_quietly_with_work_in_progress(device):
         def call():
             while True:
                 voice.synthesize(mel_of(model, 100_000))
-        for target in (listen, call):
+        def call_in_parallel():
+            while True:
+                voice.synthesize(mel_of(model, 100_000), parallel=True)
+        for target in (listen, call, call_in_parallel, lambda: on_a_loop(voice.astream(mel_of(model, 10**6)))):
             threading.Thread(target=target, daemon=True).start()
         speaking.wait()
         unread = voice.stream(mel_of(model, 100_000))

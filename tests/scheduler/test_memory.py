@@ -1,3 +1,4 @@
+import asyncio
 import ctypes
 import dataclasses
 import gc
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.scheduler.kit import Instant, tiny_model, voice_on
+from tests.scheduler.kit import Instant, tiny_model, voice_on, with_short_segments
 from vocoder import Vocoder
 from vocoder.mel.recipes import RECIPES
 
@@ -29,10 +30,16 @@ def pieces(mel, size):
     return (mel[:, start : start + size] for start in range(0, mel.shape[1], size))
 
 
+async def samples_awaited(chunks):
+    return sum([len(chunk) async for chunk in chunks])
+
+
 # Each returns the samples that it keeps.
 WAYS = {
     "one-shot": lambda voice, mel: len(voice.synthesize(mel)),
     "converted": lambda voice, mel: len(voice.synthesize(mel, recipe="kan-bayashi")),
+    "parallel": lambda voice, mel: len(voice.synthesize(mel, parallel=True)),
+    "astream": lambda voice, mel: 0 * asyncio.run(samples_awaited(voice.astream(pieces(mel, 50)))),
     "batch": lambda voice, mel: samples_in(voice.synthesize_batch(pieces(mel, 304))),
     "stream of one mel": lambda voice, mel: 0 * samples_in(voice.stream(mel)),
     "stream of one piece": lambda voice, mel: 0 * samples_in(voice.stream([mel])),
@@ -77,13 +84,15 @@ def free_on_gpu():
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs Linux's /proc and glibc's malloc_trim")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_500_calls_of_mixed_length_leave_memory_flat(device):
-    model, rng = tiny_model(C=80, unfolds=(4, 16)), np.random.default_rng(0)
+    model, rng = with_short_segments(tiny_model(C=80, unfolds=(4, 16))), np.random.default_rng(0)
     mel = rng.standard_normal((80, 70), np.float32)
 
     def call(count):
         for index, frames in enumerate(rng.integers(1, 70, count)):
-            if index % 5:
-                voice.synthesize(mel[:, :frames])
+            if index % 5 > 1:
+                voice.synthesize(mel[:, :frames], parallel=index % 2)
+            elif index % 5:
+                asyncio.run(samples_awaited(voice.astream(mel[:, :frames])))
             else:
                 next(voice.stream(mel[:, :frames]))
         voice.synthesize(mel)

@@ -1,58 +1,56 @@
+"""What a round's length must achieve, on engines whose costs are known."""
+
 import pytest
 
-from vocoder.scheduler.pace import ALONE, STREAMING, Pace
+from vocoder.scheduler.pace import ALONE, SHARED, STREAMING, Pace
+
+HOP, WINDOW = 256, 4096
 
 
-def settle(pace, jobs, seconds, cost):
+def gpu(steps, tasks):
+    return 2e-4 + steps * (5e-6 if tasks <= 64 else 25e-6)
+
+
+def cpu(steps, tasks):
+    return steps * tasks * 40e-6
+
+
+def settled(cost, tasks, aim, hop=HOP, window=WINDOW):
+    pace = Pace(hop)
     for _ in range(8):
-        steps = pace.steps(jobs, seconds)
-        pace.record(cost(steps, jobs), steps, steps * jobs)
-    return pace.steps(jobs, seconds)
+        steps = pace.steps(tasks, aim, window)
+        pace.record(cost(steps, tasks), steps, steps * tasks)
+    return pace
 
 
-def gpu(steps, jobs):
-    return 2e-4 + steps * (5e-6 if jobs <= 64 else 25e-6)
-
-
-def cpu(steps, jobs):
-    return steps * jobs * 40e-6
-
-
-@pytest.mark.parametrize(
-    ("cost", "jobs", "seconds", "steps"),
-    [
-        (gpu, 1, ALONE, 4096),
-        (gpu, 1, STREAMING, 512),
-        (gpu, 64, STREAMING, 768),
-        (gpu, 64, 0, 256),
-        (gpu, 2048, STREAMING, 2048),
-        (gpu, 2048, ALONE, 3840),
-        (cpu, 1, ALONE, 1024),
-        (cpu, 1, STREAMING, 256),
-        (cpu, 16, ALONE, 256),
-    ],
-)
-def test_rounds_are_whole_frames_that_last_about_as_long_as_asked(cost, jobs, seconds, steps):
-    assert settle(Pace(256, 4096), jobs, seconds, cost) == steps
+@pytest.mark.parametrize("aim", [STREAMING, SHARED, ALONE])
+@pytest.mark.parametrize(("cost", "tasks"), [(gpu, 1), (gpu, 64), (gpu, 2048), (cpu, 1), (cpu, 16)])
+def test_a_round_is_the_most_whole_frames_that_end_in_time(cost, tasks, aim):
+    steps, seconds = settled(cost, tasks, aim).steps(tasks, aim, WINDOW), aim.seconds + tasks * aim.for_each
+    assert steps % HOP == 0 and steps <= WINDOW
+    assert steps == HOP or cost(steps, tasks) <= seconds
+    assert steps == WINDOW or cost(steps + 2 * HOP, tasks) > seconds
 
 
 def test_a_stalled_round_is_ignored():
-    pace = Pace(256, 4096)
-    steps = settle(pace, 1, ALONE, gpu)
+    pace = settled(gpu, 1, SHARED)
+    steps = pace.steps(1, SHARED, WINDOW)
     pace.record(3.0, steps, steps)
-    assert pace.steps(1, ALONE) == steps
+    assert pace.steps(1, SHARED, WINDOW) == steps
 
 
-def test_a_sudden_crowd_gets_a_short_round():
-    pace = Pace(256, 4096)
-    settle(pace, 1, ALONE, cpu)
-    assert pace.steps(16, ALONE) == 256
+def test_a_sudden_crowd_does_not_get_a_long_round():
+    assert cpu(settled(cpu, 1, ALONE).steps(16, ALONE, WINDOW), 16) < 0.25
 
 
-def test_a_slow_engine_takes_less_than_a_frame():
-    assert settle(Pace(256, 4096), 2, ALONE, lambda steps, jobs: steps * jobs * 0.012) == 10
+def test_a_slow_engine_takes_part_of_a_frame_so_that_it_can_be_closed():
+    def slow(steps, tasks):
+        return steps * tasks * 0.012
+
+    assert 0.1 < slow(settled(slow, 2, ALONE).steps(2, ALONE, WINDOW), 2) <= 0.25
 
 
-@pytest.mark.parametrize(("hop", "window", "steps"), [(1, 4096, 256), (200, 4096, 200), (5000, 1024, 1024)])
-def test_the_shortest_round(hop, window, steps):
-    assert settle(Pace(hop, window), 1, 0, gpu) == steps
+@pytest.mark.parametrize(("hop", "window"), [(1, 4096), (200, 4096), (5000, 1024)])
+def test_the_shortest_round_outweighs_its_launch_and_fits_the_window(hop, window):
+    steps = settled(gpu, 1, STREAMING, hop, window).at_least(1, 1, window)
+    assert 4 * gpu(0, 1) < gpu(steps, 1) and steps <= window

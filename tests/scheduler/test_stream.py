@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.scheduler.kit import (
     PATIENCE,
     Instant,
+    count_submissions,
     in_thread,
     joined,
     mel_of,
@@ -20,16 +21,15 @@ from tests.scheduler.kit import (
 )
 from vocoder import Vocoder, VocoderError
 from vocoder.errors import InputError
-from vocoder.scheduler import stream as streams
-from vocoder.scheduler.jobs import Call
+from vocoder.scheduler import listener
 
 MODELS = [tiny_model(), with_margin(tiny_model(priming=5, kind="logistic", O=6), 2), tiny_model(C=0)]
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_any_pieces_give_the_one_shot_audio(model, device, monkeypatch):
-    monkeypatch.setattr(streams, "_SEGMENT", 12)
-    monkeypatch.setattr(streams, "_LONG_PIECE", 7)
+    monkeypatch.setattr(listener, "_PUSH", 12)
+    monkeypatch.setattr(listener, "_LONG_PIECE", 7)
     mel = mel_of(model, 16)
     with Vocoder.load(model, device=device) as voice:
         whole = voice.synthesize(mel, seed=2)
@@ -47,14 +47,15 @@ def test_any_pieces_give_the_one_shot_audio(model, device, monkeypatch):
 @pytest.mark.parametrize("count", [1, 3])
 def test_only_streams_that_start_together_begin_with_a_lead(model, watched, count):
     voice, backend = watched(3)
-    run, pause = backend.run, threading.Event()
-    backend.run = lambda works: pause.wait(0.005) or run(works)  # so that readers see every round
+    run, pause = backend.generate, threading.Event()
+    backend.generate = lambda round: pause.wait(0.005) or run(round)  # so that readers see every round
+    submitted = count_submissions(voice)
     backend.hold()
-    firsts = [in_thread(next, voice.stream(mel_of(model, 500))) for _ in range(count)]
-    until(lambda: len(voice._scheduler.starting) == count)
+    streams = [voice.stream(mel_of(model, 500)) for _ in range(count)]
+    firsts = [in_thread(next, stream) for stream in streams]
+    until(lambda: len(submitted) == count)
     backend.release()
-    assert [len(first.result(PATIENCE)) >= streams._RUSH_LEAD for first in firsts] == [count > 1] * count
-    assert not voice._scheduler.starting
+    assert [len(first.result(PATIENCE)) >= listener._LEAD for first in firsts] == [count > 1] * count
 
 
 def test_all_that_can_be_spoken_is_handed_out_before_the_next_piece_is_asked_for(model, watched):
@@ -102,7 +103,7 @@ def test_a_stream_that_is_not_read_stops_working(model, wrap):
         stream = voice.stream(wrap(mel_of(model, 100_000)))
         next(stream)
         spoken = len(voice.synthesize(probe))  # in whose rounds the stream could have run to its end
-        assert backend.steps - spoken <= 2 * streams._SEGMENT
+        assert backend.steps - spoken <= 2 * listener._PUSH
 
 
 @pytest.mark.parametrize("ending", ["close", "drop", "with", "exhaust"])
@@ -144,9 +145,10 @@ def test_a_closed_stream_ends_quietly_though_its_voice_closes_next(model, watche
         stream.close()
         backend.release()
         voice.close()
+        voice.engine.check()
 
     backend.hold()
-    monkeypatch.setattr(Call, "wait", wait_through_both)
+    monkeypatch.setattr(voice.engine, "wait", wait_through_both)
     assert list(stream) == []
 
 
@@ -210,7 +212,7 @@ def test_what_is_no_source_is_refused_at_once(watched):
         yield
 
     voice, _ = watched(1)
-    for source, cure in [(None, "iterable"), (3.5, "iterable"), ("mel.npy", "load"), (asynchronous(), "queue")]:
+    for source, cure in [(None, "iterable"), (3.5, "iterable"), ("mel.npy", "load"), (asynchronous(), "astream")]:
         with pytest.raises(InputError, match=cure):
             voice.stream(source)
     assert list(voice.stream([])) == []

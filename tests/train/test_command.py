@@ -8,8 +8,8 @@ from safetensors.numpy import load_file
 
 from tests.train.conftest import hum
 from tests.train.test_wavenet import foreign_model
-from vocoder.engine.checks import relative_error
-from vocoder.engine.choice import open_engine
+from vocoder.checks import relative_error
+from vocoder.devices import open_engine
 from vocoder.mel.analysis import mel_for
 from vocoder.model.load import load_model
 from vocoder.train import command

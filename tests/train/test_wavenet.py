@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from vocoder.engine.checks import relative_error
-from vocoder.engine.choice import open_engine
+from vocoder.checks import relative_error
+from vocoder.devices import open_engine
 from vocoder.errors import InputError
 from vocoder.mel.recipes import RECIPES
 from vocoder.model import Conditioner, Recipe, Stage

@@ -4,17 +4,23 @@ import argparse
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import numpy as np
+
+from vocoder import inspection
+from vocoder.checks import steps_to_check
 from vocoder.cli.messages import say
 from vocoder.cli.options import add_intake_options, add_model_options, add_sampling_options, read_model
 from vocoder.cli.paths import make_room
+from vocoder.cli.speaking import sampling_options
+from vocoder.devices import open_engine
+from vocoder.engine.options import sampling_for
 from vocoder.errors import VocoderError, require
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from vocoder.model import Model
+from vocoder.mel.buzz import sample_mel
+from vocoder.mel.files import load_mel
+from vocoder.mel.intake import read_mel
+from vocoder.model import Model
+from vocoder.model.limits import check_integer
 
 MAX_OUTPUTS = 1 << 28  # the head's outputs are kept for every sample
 
@@ -31,33 +37,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from vocoder import inspection
-    from vocoder.engine.checks import steps_to_check
-    from vocoder.engine.choice import open_engine
-    from vocoder.engine.engine import new_utterance, slots_of
-    from vocoder.model.limits import check_integer
-
     model = read_model(args)
-    utterance = new_utterance(model, seed=args.seed, temperature=args.temperature, speaker=args.speaker)
+    sampling = sampling_for(model, **sampling_options(args))
     most = MAX_OUTPUTS // max(model.network.shape.O, model.bins // model.hop)
     steps = min(steps_to_check(model), most) if args.samples is None else args.samples
     check_integer("--samples", steps, 0, most)
-    mel = _buzz(model, steps // model.hop + 1) if args.mel is None else _read(model, args)
+    mel = sample_mel(model, steps + 1) if args.mel is None else _read(model, args)
     available = len(mel) * model.hop
     require(args.samples is None or steps <= available, f"--samples is {steps}, but {args.mel} gives only {available}")
     if args.output is not None:
         _prepare_output(args)
 
     with open_engine(model, device=args.device, precision=args.precision, max_streams=args.max_streams) as engine:
-        slots = slots_of(engine)
-        trace = inspection.run_and_dump(slots, utterance, mel, min(steps, available))
+        trace = inspection.run_and_dump(engine, sampling, mel, min(steps, available))
         if args.output is not None:
             inspection.write_dump(trace.buffers, args.output)
-        say(f"After {len(trace.samples)} samples on {slots.backend.description}:", sys.stdout)
+        say(f"After {len(trace.samples)} samples on {engine.description}:", sys.stdout)
         say(inspection.table(trace.buffers), sys.stdout)
         if args.check:
             weight = next(inspection.changed_weights(model, trace.buffers), None)
-            if difference := weight or inspection.first_wrong_step(slots, utterance, mel, trace):
+            if difference := weight or inspection.first_wrong_step(engine, sampling, mel, trace):
                 raise VocoderError(f"{difference}; {trace.failure}" if trace.failure else str(difference))
             say(f"The weights are the file's, and all {len(trace.samples)} steps are the reference's.", sys.stdout)
     if trace.failure:
@@ -65,26 +64,8 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _read(model: "Model", args: argparse.Namespace) -> "np.ndarray":
-    from vocoder.mel.files import load_mel
-    from vocoder.mel.intake import read_mel
-
+def _read(model: Model, args: argparse.Namespace) -> np.ndarray:
     return read_mel(model, load_mel(args.mel, model), layout=args.layout, recipe=args.recipe, stats=args.stats)
-
-
-def _buzz(model: "Model", frames: int) -> "np.ndarray":
-    """[frames, bins] of a sawtooth rising in pitch, at the scale that the model knows; noise if it knows none."""
-    import numpy as np
-
-    from vocoder.mel.analysis import mel_for
-    from vocoder.model.shapes import random_mel
-
-    recipe = model.recipe
-    if recipe is None or (recipe.standardised and model.stats is None):
-        return random_mel(model, frames)
-    time = np.arange(frames * recipe.hop + recipe.n_fft) / recipe.sample_rate
-    audio = 0.2 * ((110 * time + 60 * (time % 1) ** 2) % 1 - 0.5)
-    return np.ascontiguousarray(mel_for(model, audio, recipe.sample_rate).T[:frames])
 
 
 def _prepare_output(args: argparse.Namespace) -> None:

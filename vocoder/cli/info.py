@@ -19,8 +19,7 @@ from vocoder.arrays import as_array
 from vocoder.audio import read_audio
 from vocoder.cli.messages import say
 from vocoder.cli.options import add_model_options, read_model
-from vocoder.engine.choice import open_engine
-from vocoder.engine.engine import slots_of
+from vocoder.devices import open_engine
 from vocoder.engine.options import check_options
 from vocoder.errors import InputError, VocoderError
 from vocoder.files import reading
@@ -93,10 +92,9 @@ def _engine(args: argparse.Namespace, model: Model) -> Rows:
         yield "GPU", f"not used: {reason}", {"gpu_not_used": reason}
         engine = open_engine(model, device="cpu", **options)
     with engine:
-        backend = slots_of(engine).backend
-        facts = {"device": backend.device, "precision": backend.precision, "max_streams": backend.slots}
+        facts = {"device": engine.device, "precision": engine.precision, "max_streams": engine.slots}
         yield "engine", "{device}, {precision}, {max_streams} streams at once".format(**facts), facts
-        yield "kernel", backend.description, {"kernel": backend.description}
+        yield "kernel", engine.description, {"kernel": engine.description}
 
 
 def _model(args: argparse.Namespace, model: Model) -> Rows:

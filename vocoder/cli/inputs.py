@@ -20,9 +20,18 @@ class Input(NamedTuple):
 
 
 def find_inputs(
-    names: Sequence[str], suffixes: Sequence[str], tally: Tally, *, fallback: Sequence[str] = (), ignored: object = None
+    names: Sequence[str],
+    suffixes: Sequence[str],
+    tally: Tally,
+    *,
+    fallback: Sequence[str] = (),
+    last_resort: Sequence[str] = (),
+    ignored: object = None,
 ) -> list[Input]:
-    """In order, and each once. A folder is searched for `suffixes`, or else for `fallback`, but not for `ignored`."""
+    """In order, and each once. A folder is searched for `suffixes`, or else for `fallback`, or else for `last_resort`.
+
+    Only the first two tell which of a list's fields is the file. The search leaves out the file `ignored`.
+    """
     found: dict[object, Input] = {}
     for name in names:
         with tally.about(name):
@@ -30,7 +39,7 @@ def find_inputs(
                 if part or not os.path.isdir(path):
                     sources = [Input(path, os.path.basename(path), its_id, part)]
                 else:
-                    sources = _search(path, (suffixes, fallback), ignored, tally)
+                    sources = _search(path, (suffixes, fallback, last_resort), ignored, tally)
                 for source in sources:
                     found.setdefault((os.path.abspath(source.path), part, part and its_id), source)
     return list(found.values())

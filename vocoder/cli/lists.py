@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vocoder.cli.messages import Tally
 from vocoder.errors import InputError, require
-from vocoder.files import as_text, reading
+from vocoder.files import reading
 
 SUFFIXES = (".txt", ".lst", ".list", ".scp")
 MAX_BYTES = 1 << 28
@@ -26,8 +26,10 @@ class Listed(NamedTuple):
 
 def read_list(path: str, suffixes: tuple[str, ...], tally: Tally) -> Iterator[Listed]:
     """The files and folders that exist. Among a line's fields, `suffixes` tell the file."""
+    from bs4 import UnicodeDammit  # only a list needs it
+
     with reading(path, MAX_BYTES) as (file, _):
-        text = as_text(file.read(), "surrogateescape")  # a transcript may be in any encoding
+        text = UnicodeDammit(file.read(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
         require("\0" not in text, "a list file must be text, with one path a line")
         stripped = enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1)
         lines = {number: line for number, line in stripped if line.strip("|\t ") and not line.startswith("#")}
@@ -90,8 +92,6 @@ def _locate(name: str, *folders: str) -> str:
     require(name, "it names no file")
     if path := _find(name, *folders):
         return path
-    if re.search("[\udc80-\udcff]", name):
-        raise InputError(f"{name:.200}: No such file, and the line is not UTF-8; save the list as UTF-8")
     cure = "; if the line is `id path`, end the list's name in .scp" if len(name.split()) == 2 else ""
     raise InputError(f"{name:.200}: No such file or folder, beside the list or in the working folder{cure}")
 

@@ -101,12 +101,16 @@ def _about(name: object, message: object) -> str:
     return text if f"{name}:" in text or f"{name} " in text else f"{name}: {text}"
 
 
+def on_a_terminal() -> bool:
+    return bool(sys.stderr and sys.stderr.isatty())
+
+
 class Progress:
     """A bar, if standard error is a terminal. tqdm is not imported otherwise."""
 
     def __init__(self, total: float | None, unit: str, *, per_unit: float = 1) -> None:
         self._bar: Any = None
-        if sys.stderr and sys.stderr.isatty():
+        if on_a_terminal():
             from tqdm import tqdm
 
             shape = "{percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} {unit} [{elapsed}<{remaining}]"

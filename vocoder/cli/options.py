@@ -23,6 +23,11 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--device", default="auto", help="auto (default), cuda, cuda:N, cpu or reference")
     group.add_argument("--precision", default="auto", help="auto (default), float16 or float32")
     group.add_argument("--max-streams", type=int, metavar="N", help="utterances generated at once")
+    group.add_argument(
+        "--match-mel",
+        action=argparse.BooleanOptionalAction,
+        help="filter the audio until its own mel is the one given (default: what the model says)",
+    )
 
 
 def add_recipe_options(parser: argparse._ActionsContainer) -> None:
@@ -49,13 +54,12 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--speaker", help="a name or a number, for a model that has speakers")
 
 
-def read_model(args: argparse.Namespace) -> Model:
-    return load_model(
-        args.model, max_dilation=args.max_dilation, embed_tanh=args.embed_tanh, sample_rate=args.sample_rate
-    )
+def read_model(args: argparse.Namespace, given: Model | None = None) -> Model:
+    folder = {"max_dilation": args.max_dilation, "embed_tanh": args.embed_tanh, "sample_rate": args.sample_rate}
+    return load_model(given or args.model, match_mel=getattr(args, "match_mel", None), **folder)
 
 
-def load_voice(args: argparse.Namespace, model: Model | None = None) -> Vocoder:
+def load_voice(args: argparse.Namespace, model: Model, max_streams: int | None = None) -> Vocoder:
     return Vocoder.load(
-        model or read_model(args), device=args.device, precision=args.precision, max_streams=args.max_streams
+        model, device=args.device, precision=args.precision, max_streams=max_streams or args.max_streams
     )

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 
-from vocoder.audio import FORMATS, describe_written
+from vocoder.audio import FORMATS, READ_SUFFIXES, describe_written
 from vocoder.cli.inputs import Input, find_inputs
 from vocoder.cli.messages import SilentTally, Tally, muted
 from vocoder.cli.paths import Job, Outputs
@@ -23,11 +23,15 @@ class Mels:
         require(args.batch is None or args.batch > 0, "--batch must be at least 1")
         MelStream(model, recipe=args.recipe, stats=args.stats)
         self.model, self._args = model, args
-        self._files = MelFiles(model, layout=args.layout, recipe=args.recipe, batch=args.batch)
+        self._files = MelFiles(
+            model, layout=args.layout, recipe=args.recipe, stats=args.stats, batch=args.batch, analyses=True
+        )
 
     def find(self, tally: Tally) -> list[Input]:
         args = self._args
-        return find_inputs(args.inputs, SUFFIXES, tally, fallback=ARCHIVE_SUFFIXES, ignored=args.stats)
+        return find_inputs(
+            args.inputs, SUFFIXES, tally, fallback=ARCHIVE_SUFFIXES, last_resort=READ_SUFFIXES, ignored=args.stats
+        )
 
     def survey(self, inputs: Iterable[Input], tally: Tally) -> list[Job]:
         """A job for each mel, in order. Only pickles have to be read whole for that."""

@@ -4,6 +4,6 @@ PORTABLE_HALVES: int
 STRUCTURE_BYTES: int
 
 def run(
-    network: int, works: int, count: int, scratch: int, stride: int, threads: int, spare_core: bool, portable: bool, /
+    network: int, tasks: int, count: int, scratch: int, stride: int, threads: int, spare_core: bool, portable: bool, /
 ) -> None: ...
 def scratch_floats(network: int, streams: int, /) -> int: ...

@@ -1,6 +1,5 @@
-"""Runs works on the compiled kernel."""
+"""Runs rounds on the compiled kernel."""
 
-from collections.abc import Sequence
 from ctypes import addressof
 
 import numpy as np
@@ -10,7 +9,8 @@ from vocoder.cpu import _kernel, kernel
 from vocoder.cpu.cores import usable_cores
 from vocoder.cpu.program import Program, lay_out_state
 from vocoder.cpu.weights import Weights, aligned_zeros
-from vocoder.engine.backend import Backend, Buffer, Work
+from vocoder.engine.backend import PRIMING, Arrays, Buffer, Round
+from vocoder.engine.host import HostBackend
 from vocoder.errors import VocoderError
 from vocoder.model import Model
 
@@ -21,9 +21,10 @@ _LONGEST_WINDOW = 2048
 _STREAMS_A_THREAD = 8  # by default; more gain little
 _DEFAULT_STATE_BYTES = 1 << 30
 _LEAST_SHARED_SKIP = 1 << 16  # weights; with fewer, a second core saves a lone stream less than talking to it costs
+_COPIED_FIELDS = ("frames", "offset", "steps", "position", "sample", "speaker", "seed", "temperature")
 
 
-class CpuBackend(Backend):
+class CpuBackend(HostBackend):
     """`portable` forgoes AVX2 and `threads` overrides the count of cores, so that tests reach every path anywhere."""
 
     def __init__(
@@ -35,12 +36,13 @@ class CpuBackend(Backend):
         portable: bool = False,
         threads: int | None = None,
     ) -> None:
+        super().__init__(model)
         threads = min(threads or usable_cores(), _kernel.MAX_THREADS)
         affordable = max(_DEFAULT_STATE_BYTES // (4 * lay_out_state(model)[1]), 1)
         self._portable = portable or not _kernel.AVX2
         halves = bool(_kernel.PORTABLE_HALVES) or not self._portable
         precision = precision if halves else "float32"
-        self.model, self.device = model, "cpu"
+        self.device = "cpu"
         self.precision = "float16" if precision == "auto" else precision
         self.slots = slots or min(_STREAMS_A_THREAD * max(threads, 2), affordable)
         self._threads = min(threads, self.slots)
@@ -53,47 +55,34 @@ class CpuBackend(Backend):
         )
         try:
             self._program = Program(model, Weights(model, precision, halves), self.window)
-            self._states = _rows(self.slots, self._program.state_floats)
+            self.states = _rows(self.slots, self._program.state_floats)
             self._scratch = _rows(self._threads, _kernel.scratch_floats(self._program.address, share))
         except MemoryError:
             raise VocoderError(f"not enough memory for {self.slots} streams of this model; lower max_streams") from None
         self._scratch.fill(0)  # has the system provide its pages now, and not one by one while generating
-        self._works = (kernel.Work * self.slots)()
+        self._tasks = (kernel.Task * self.slots)()
 
-    def reset(self, slots: Sequence[int]) -> None:
-        start = np.array(self.model.network.start, np.float32)  # None becomes NaN
-        for slot in slots:
-            self._states[slot] = 0
-            self._states[slot, self._program.parts["recent"]] = start
+    def empty_state(self) -> np.ndarray:
+        state = np.zeros(self._program.state_floats, np.float32)
+        state[self._program.parts["recent"]] = np.array(self.model.network.start, np.float32)  # None becomes NaN
+        return state
 
-    def run(self, works: Sequence[Work]) -> list[Work]:
-        works = sorted(works, key=lambda work: -work.steps)
-        samples = [self._samples_for(work) for work in works]
-        for index, work in enumerate(works):
-            self._works[index] = self._describe(work, samples[index])
+    def generate(self, round: Round) -> np.ndarray:
+        longest_first = np.argsort(-round.tasks["steps"], kind="stable")
+        for place, index in enumerate(longest_first.tolist()):
+            self._tasks[place] = self._describe(round.tasks[index], round.mels[index], round.arrays[index])
+        count = len(longest_first)
         _kernel.run(
             self._program.address,
-            addressof(self._works),
-            len(works),
+            addressof(self._tasks),
+            count,
             self._scratch.ctypes.data,
             self._scratch.shape[1],
             self._threads,
-            self._spare_core and len(works) == 1,
+            self._spare_core and count == 1,
             self._portable,
         )
-        failed = []
-        for work, described, made in zip(works, self._works, samples, strict=False):
-            if described.failed:
-                failed.append(work)
-            elif work.audio is not None and made is not None and work.utterance.decoding:
-                work.audio[:] = work.utterance.decoding.decode(made)
-        return failed
-
-    def save(self, slot: int) -> np.ndarray:
-        return self._states[slot].copy()
-
-    def restore(self, slot: int, state: np.ndarray) -> None:
-        self._states[slot] = state
+        return np.array([self._tasks[place].failed for place in np.argsort(longest_first)], bool)
 
     def buffers(self, slot: int, position: int) -> dict[str, Buffer]:
         network = self.model.network
@@ -101,7 +90,7 @@ class CpuBackend(Backend):
         buffers = {name: _buffer(tensor.copy(), tensor) for name, tensor in self.model.tensors().items()}
         buffers |= self._program.weights.buffers()
         for name, part in self._program.parts.items():
-            stored = self._states[slot, part]
+            stored = self.states[slot, part]
             if name.endswith(".history"):
                 buffers[name] = _buffer(np.roll(stored.reshape(-1, network.shape.R), -position, 0), stored)
             elif name == "recent":
@@ -112,34 +101,22 @@ class CpuBackend(Backend):
         return buffers
 
     def close(self) -> None:
-        del self._program, self._states, self._scratch
+        del self._program, self.states, self._scratch
 
-    def _samples_for(self, work: Work) -> np.ndarray | None:
-        if work.samples is None and work.audio is not None:
-            return np.empty(work.steps, self.model.network.sample_dtype)
-        return work.samples
-
-    def _describe(self, work: Work, samples: np.ndarray | None) -> kernel.Work:
+    def _describe(self, task: np.void, mel: np.ndarray, arrays: Arrays) -> kernel.Task:
         """The kernel trusts these pointers, so all that it assumes of them is checked here."""
-        model, network, utterance, steps = self.model, self.model.network, work.utterance, work.steps
-        vectors = 1 if work.priming else steps
-        assert 0 < steps <= self.window and 0 <= work.offset <= len(work.mel) * model.hop - vectors
-        assert 0 <= utterance.speaker < max(len(model.speakers), 1)
-        return kernel.Work(
-            state=self._states[utterance.slot].ctypes.data,
-            mel=_address(work.mel, np.float32, len(work.mel), model.bins),
-            forced=_address(work.forced, network.sample_dtype, steps),
-            uniforms=_address(work.uniforms, np.float32, steps, network.sampler.draws),
-            samples=_address(samples, network.sample_dtype, steps),
-            outputs=_address(work.outputs, np.float32, steps, len(network.output)),
-            frames=len(work.mel),
-            offset=work.offset,
-            steps=steps,
-            priming=work.priming,
-            position=utterance.position,
-            speaker=utterance.speaker,
-            seed=utterance.seed,
-            temperature=utterance.temperature,
+        model, network, steps, priming = self.model, self.model.network, task["steps"], bool(task["flags"] & PRIMING)
+        assert 0 < steps <= self.window and 0 <= task["offset"] <= len(mel) * model.hop - (1 if priming else steps)
+        assert 0 <= task["speaker"] < max(len(model.speakers), 1)
+        return kernel.Task(
+            state=self.states[task["slot"]].ctypes.data,
+            mel=_address(mel, np.float32, task["frames"], model.bins),
+            forced=_address(arrays.forced, network.sample_dtype, steps),
+            uniforms=_address(arrays.uniforms, np.float32, steps, network.sampler.draws),
+            samples=_address(arrays.samples, network.sample_dtype, steps),
+            outputs=_address(arrays.outputs, np.float32, steps, len(network.output)),
+            priming=priming,
+            **{name: task[name].item() for name in _COPIED_FIELDS},
         )
 
 

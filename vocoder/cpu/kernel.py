@@ -45,14 +45,14 @@ class Network(Structure):
         + _fields(Sampler, "sampler")
         + _fields(Conditioner, "conditioner")
         + _fields(c_double, "residual_scale")
-        + _fields(c_int64, "embedding_tanh priming conditioning skip outputs recent window")
+        + _fields(c_int64, "embedding_tanh conditioning skip outputs recent window")
     )
 
 
-class Work(Structure):
+class Task(Structure):
     _fields_ = (
         _fields(c_void_p, "state mel forced uniforms samples outputs")
-        + _fields(c_int64, "frames offset steps priming position speaker")
+        + _fields(c_int64, "frames offset steps priming position sample speaker")
         + _fields(c_uint64, "seed")
         + _fields(c_double, "temperature")
         + _fields(c_int64, "failed")
@@ -66,6 +66,6 @@ def why_unusable() -> str | None:
         return "was not built"
     except ImportError as error:
         return f"does not load ({error})"
-    if sum(map(sizeof, (Stage, Layer, Network, Work))) != module.STRUCTURE_BYTES:
+    if sizeof(Stage) + 3 * sizeof(Layer) + 9 * sizeof(Network) + 27 * sizeof(Task) != module.STRUCTURE_BYTES:
         return "was built from older sources"
     return None

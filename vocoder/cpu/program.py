@@ -41,7 +41,6 @@ class Program:
             ),
             residual_scale=network.residual_scale,
             embedding_tanh=bool(network.embedding_tanh),
-            priming=network.priming,
             window=window,
             **{name: self.parts[name].start for name in ("conditioning", "skip", "outputs", "recent")},
         )

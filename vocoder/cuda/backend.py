@@ -1,84 +1,97 @@
-"""Slots on a GPU. Everything is allocated here, once; a round of work passes through fixed windows."""
+"""Slots on a GPU. Everything is allocated here, once; a round passes through fixed windows."""
 
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from vocoder.cuda.conditioner import DeviceConditioner, most_frames, scratch_floats
+from vocoder.cuda.conditioner import Gathering, Stages, conditioner_kernels, scratch_floats
 from vocoder.cuda.driver import Gpu
 from vocoder.cuda.dump import state_buffers, weight_buffers
-from vocoder.cuda.layout import LAUNCH, STREAM, Layout
-from vocoder.cuda.plans import choose_plan, default_streams
-from vocoder.cuda.source import model_source
-from vocoder.cuda.staging import STAGED, Staging
-from vocoder.engine.backend import Backend, Buffer, Work
+from vocoder.cuda.finisher import Finisher
+from vocoder.cuda.plans import Kernel, Limits, Plan, choose_plan, default_precision, default_streams
+from vocoder.cuda.source import CLEARING_BLOCKS, SIDE_THREADS, Source, model_source
+from vocoder.cuda.staging import PINNED, SOURCE, STAGED, Staging
+from vocoder.cuda.storage import LAUNCH, Storage
+from vocoder.engine.backend import AUDIBLE, FIRST, TASK, Backend, Buffer, Outcome, Round
+from vocoder.engine.timing import Timing
 from vocoder.errors import VocoderError
-from vocoder.model import Model
+from vocoder.model import Model, Shape
 
 LONGEST_WINDOW = 4096  # steps
 LAUNCH_CYCLES = 300e6  # about a sixth of a second: short enough for Ctrl-C and for a desktop's watchdog
-WINDOW_BYTES, STAGING_BYTES = 1 << 31, 1 << 27  # for all streams: on the device, and pinned for each launch in flight
-PATIENCE = 5_000_000_000  # nanoseconds
+WINDOW_BYTES, PINNED_BYTES = 1 << 32, 150 << 20  # for all streams: on the device, and for each launch in flight
+OUTPUTS_BYTES = 1 << 26
+PATIENCE, WATCHED_PATIENCE = 5.0, 1.5  # seconds. Windows resets a GPU whose launch lasts 2
+
+Planner = Callable[[Shape, str, int, Limits], Plan]
+
+
+def program_for(model: Model, plan: Plan, limits: Limits) -> tuple[Source, dict[str, Kernel]]:
+    finisher, kernels = Finisher(model, limits), conditioner_kernels(model, plan.precision, limits)
+    kernels |= {"clear": Kernel(SIDE_THREADS), "generate": plan.kernel, "finish": finisher.kernel}
+    return model_source(Storage(model, plan), kernels, finisher.constants), kernels
 
 
 class CudaBackend(Backend):
     overlaps = True
 
-    def __init__(self, model: Model, gpu: Gpu, precision: str, slots: int | None) -> None:
-        self.model, self.device, self.precision, self._gpu = model, f"cuda:{gpu.index}", precision, gpu
+    def __init__(
+        self, model: Model, gpu: Gpu, precision: str, slots: int | None, planner: Planner = choose_plan
+    ) -> None:
+        self.model, self.device, self._gpu, self._planner = model, f"cuda:{gpu.index}", gpu, planner
+        self.precision = default_precision(gpu.limits) if precision == "auto" else precision
+        self._timing, self._finisher = Timing.of(model), Finisher(model, gpu.limits)
         self._finalizer = weakref.finalize(self, gpu.close)
-        self._finalizer.atexit = False  # `Slots` closes it then, once no thread is using it
+        self._finalizer.atexit = False  # the scheduler closes it then, once its thread is not using it
         try:
             with gpu.active():
-                self._plan_for(slots or default_streams(model.network.shape, precision, gpu.limits))
-                while not slots and self.slots > 1 and self._slot_bytes() > gpu.free_bytes() // 2:
+                self._plan_for(slots or default_streams(model.network.shape, self.precision, gpu.limits))
+                while not slots and self.slots > 1 and self._device_bytes() > gpu.free_bytes() // 2:
                     self._plan_for(self.slots // 2)
                 self._allocate()
-                gpu.load(model_source(self._layout), self.plan)
-                gpu.wait()
+                gpu.load(*program_for(model, self.plan, gpu.limits))
+                self._try_out()
         except BaseException:
             self.close()
             raise
         self.description = f"{gpu.limits.name}, {self.plan.summary}"
 
-    def reset(self, slots: Sequence[int]) -> None:
-        ordered = np.sort(slots)
-        with self._gpu.active():
-            for run in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1):
-                self._gpu.zero(self._slot_address(int(run[0])), len(run) * self._layout.slot.itemsize)
+    def most_steps(self, tasks: int) -> int:
+        return min(self.window * (self.slots // tasks), self._longest)
 
-    def run(self, works: Sequence[Work]) -> list[Work]:
-        return self.start(works)()
-
-    def start(self, works: Sequence[Work]) -> Callable[[], list[Work]]:
-        span = max(work.steps for work in works)
+    def start(self, round: Round) -> Callable[[], Outcome]:
+        count, span = len(round.tasks), int(round.tasks["steps"].max())
+        flags = np.bitwise_or.reduce(round.tasks["flags"])
         self._stagings.reverse()
-        staging = self._stagings[0]
+        staging, argument = self._stagings[0]
         with self._gpu.active():
-            staging.deliver()  # long done, unless another thread has come between two rounds
-            self._conditioner.run(len(works), staging.upload(works, span), span)
-            self._launch(len(works), span)
-            outcome = staging.download(works, span)
+            staging.upload(round, span)
+            if flags & FIRST:
+                self._gpu.launch("clear", argument, (CLEARING_BLOCKS, count))
+            self._conditioner.run(staging, count, span)
+            self._generate(argument, count, span)
+            if flags & AUDIBLE:
+                self._finisher.run(staging, count, span)
+            staging.download(round, span)
 
-        def finish() -> list[Work]:
+        def end() -> Outcome:
             with self._gpu.active():
-                if not outcome.delivered:
-                    staging.deliver()
-            if outcome.expired:
+                outcome = staging.collect(round, span)
+            if outcome is None:
                 raise VocoderError(
-                    f"the GPU's blocks waited {PATIENCE / 1e9:g} s for each other and gave up. A debugger, or a limit "
-                    "on this process's share of the GPU, can cause that; precision float32 needs no such waits"
+                    "the GPU's blocks waited seconds for each other and gave up. A debugger, or a limit on this "
+                    "process's share of the GPU, can cause that"
                 )
-            return outcome.failed
+            return outcome
 
-        return finish
+        return end
 
     def save(self, slot: int) -> Any:
         with self._gpu.active():
-            return self._gpu.read(self._slot_address(slot), [self._layout.slot.itemsize], np.uint8)
+            return self._gpu.read(self._slot_address(slot), [self._storage.slot.itemsize], np.uint8)
 
     def restore(self, slot: int, state: Any) -> None:
         with self._gpu.active():
@@ -86,74 +99,91 @@ class CudaBackend(Backend):
 
     def buffers(self, slot: int, position: int) -> dict[str, Buffer]:
         with self._gpu.active():
-            weights = self._conditioner.buffers() | weight_buffers(self._gpu, self._layout, self._weights)
-            return weights | state_buffers(self._gpu, self._layout, self._slot_address(slot), position)
+            weights = self._conditioner.buffers() | weight_buffers(self._gpu, self._storage, self._weights)
+            return weights | state_buffers(self._gpu, self._storage, self._slot_address(slot), position)
 
     def close(self) -> None:
         self._finalizer()
-        self._stagings: list[Staging] = []  # their memory is freed
+        self._stagings: list[tuple[Staging, np.ndarray]] = []  # their memory is freed
 
     def _plan_for(self, slots: int) -> None:
-        self.slots = slots
-        self.plan = choose_plan(self.model.network.shape, self.precision, slots, self._gpu.limits)
-        self._layout = Layout(self.model, self.plan)
-        self.window = LONGEST_WINDOW
-        while self.window > 1 and not self._window_fits():
+        shape = self.model.network.shape
+        self.slots, self.plan = slots, self._planner(shape, self.precision, slots, self._gpu.limits)
+        self._storage = Storage(self.model, self.plan)
+        longest = min(LONGEST_WINDOW, LAUNCH_CYCLES / self.plan.full_cycles, OUTPUTS_BYTES / 4 / shape.O)
+        self.window = self._longest = 1 << max(int(longest).bit_length() - 1, 0)
+        # Within one frame, a shorter window needs no fewer frames of context.
+        while self.window > self.model.hop and not self._window_fits():
             self.window //= 2
 
     def _window_fits(self) -> bool:
-        sizes = self._window_sizes()
-        scratch = 8 * self.slots * most_frames(self.model, self.window) * scratch_floats(self.model)
-        staged = sum(sizes[name] for name in STAGED)
-        # Within one frame, a shorter window needs no fewer frames of context.
-        small = self.window <= self.model.hop or (
-            sum(sizes.values()) + scratch <= WINDOW_BYTES and staged <= STAGING_BYTES
-        )
-        return small and self.window * self.plan.full_cycles <= LAUNCH_CYCLES
+        sizes, slots_bytes = self._sizes(), self.slots * self._storage.slot.itemsize
+        small = self._device_bytes() - slots_bytes <= min(WINDOW_BYTES, self._gpu.free_bytes() // 4)
+        return small and sum(sizes[name] for name in PINNED) <= PINNED_BYTES
 
-    def _window_sizes(self) -> dict[str, int]:
-        network, steps = self.model.network, self.slots * self.window
+    def _sizes(self) -> dict[str, int]:
+        """Of every buffer that grows with the slots or the window."""
+        model, timing, slots, steps = self.model, self._timing, self.slots, self.slots * self.window
+        frames = slots * (math.ceil((self.window - 1) / timing.hop) + 1 + timing.behind + timing.ahead)
+        held_back = 0 if timing.delay is None else (timing.delay + 1) * timing.hop
         return {
-            "streams": self.slots * STREAM.itemsize,
-            "mel": 4 * self.slots * most_frames(self.model, self.window) * self.model.bins,
-            "conditioning": steps * self._layout.conditioning * self._layout.activation.itemsize,
-            "uniforms": 4 * steps * network.sampler.draws,
+            "streams": slots * TASK.itemsize,
+            "sources": slots * SOURCE.itemsize,
+            "mel": 4 * frames * model.bins,
+            "even_stages": 4 * frames * scratch_floats(model),
+            "odd_stages": 4 * frames * scratch_floats(model),
+            "conditioning": steps * self._storage.conditioning * self._storage.activation.itemsize,
+            "slots": slots * self._storage.slot.itemsize,
+            "mailboxes": self.plan.workspace_bytes,
+            "uniforms": 4 * steps * model.network.sampler.draws,
             "samples": 4 * steps,
+            "outputs": 4 * self._longest * model.network.shape.O,
             "audio": 4 * steps,
-            "outputs": 4 * self.window * network.shape.O,
-            "expired": 4 * (1 + self.slots),  # the failed flags follow it
+            "spectra": slots * self._finisher.scratch_bytes,
+            "heard": 4 * (steps + slots * held_back),
+            "expired": 4 * (1 + slots),  # the failed flags follow it
         }
 
-    def _slot_bytes(self) -> int:
-        return self.slots * self._layout.slot.itemsize + sum(self._window_sizes().values())
+    def _device_bytes(self) -> int:
+        return sum(size * (1 + (name in STAGED)) for name, size in self._sizes().items())
 
     def _slot_address(self, slot: int) -> int:
-        return self._addresses["slots"] + slot * self._layout.slot.itemsize
+        return self._at["slots"] + slot * self._storage.slot.itemsize
 
     def _allocate(self) -> None:
-        gpu, model, layout, sizes = self._gpu, self.model, self._layout, self._window_sizes()
-        sizes |= {"slots": self.slots * layout.slot.itemsize, "mailboxes": self.plan.rings * self.plan.mailbox_bytes}
-        self._addresses = at = {name: gpu.allocate(size) for name, size in sizes.items()}
-        at["failed"] = at["expired"] + 4
-        self._weights = {name: gpu.store(layout.pack(name, tensor)) for name, tensor in layout.weights().items()}
-        self._conditioner = DeviceConditioner(gpu, model, self.slots * most_frames(model, self.window), **at)
+        gpu, model, storage, sizes = self._gpu, self.model, self._storage, self._sizes()
+        self._at = at = {name: gpu.allocate(size) for name, size in sizes.items() if name not in STAGED}
+        self._weights = {name: gpu.store(storage.pack(name, tensor)) for name, tensor in storage.weights().items()}
+        self._conditioner: Stages | Gathering
+        if model.conditioner:
+            scratch = at["even_stages"], at["odd_stages"]
+            self._conditioner = Stages(gpu, model.conditioner.stages, self.precision, scratch, at["conditioning"])
+        else:
+            self._conditioner = Gathering(gpu, model, at["conditioning"])
+        self._finisher.load(gpu, slots=at["slots"], audio=at["audio"], spectra=at["spectra"])
 
-        self._stagings = [Staging(gpu, model, sizes, at) for _ in range(2)]
+        self._epoch, self._stagings = 1, []
+        patience = int(1e9 * (WATCHED_PATIENCE if gpu.limits.watchdog else PATIENCE))
+        for staging in (Staging(gpu, model, sizes) for _ in range(2)):
+            fields = at | staging.at | self._weights | {"patience": patience}
+            self._stagings.append(
+                (staging, np.array([tuple(fields.get(name, 0) for name in LAUNCH.names or ())], LAUNCH))
+            )
+        gpu.wait()
 
-        self._epoch = 1
-        self._argument = np.zeros(1, LAUNCH)
-        for name, value in (at | self._weights | {"patience": PATIENCE}).items():
-            if name != "mel":
-                self._argument[name] = value
-
-    def _launch(self, count: int, span: int) -> None:
-        plan = self.plan
+    def _generate(self, argument: np.ndarray, count: int, span: int) -> None:
         if self._epoch + span >= 1 << 32:  # about to reuse a number that an old message may still bear
-            self._gpu.zero(self._addresses["mailboxes"], plan.rings * plan.mailbox_bytes)
+            self._gpu.zero(self._at["mailboxes"], self.plan.workspace_bytes)
             self._epoch = 1
-        per_ring = math.ceil(count / plan.rings) if plan.rings else plan.capacity  # narrow groups are the fastest
-        argument = self._argument
-        argument["count"], argument["span"], argument["per_ring"] = count, span, per_ring
-        argument["epoch"] = self._epoch
+        each = self.plan.spread(count)
+        argument["count"], argument["span"], argument["per_ring"], argument["epoch"] = count, span, each, self._epoch
         self._epoch += span
-        self._gpu.launch("generate", argument, (math.ceil(count / per_ring) * plan.blocks, 1))
+        self._gpu.launch("generate", argument, (math.ceil(count / each) * self.plan.kernel.together, 1))
+
+    def _try_out(self) -> None:
+        """One step on as many SMs as will ever be asked for, so that a GPU that refuses them does so at load."""
+        tasks = np.zeros(self.plan.resident_streams, TASK)
+        tasks["slot"] = tasks["first_frame"] = np.arange(len(tasks))
+        tasks["steps"], tasks["frames"], tasks["flags"] = 1, 1, FIRST
+        self.start(Round(tasks, [np.zeros((1, self.model.bins), np.float32)] * len(tasks), {}))()
+        self._gpu.zero(self._at["slots"], len(tasks) * self._storage.slot.itemsize)

@@ -14,8 +14,8 @@ from vocoder.files import replacing
 log = logging.getLogger("vocoder")
 
 
-def compiler_options(capability: tuple[int, int]) -> list[str]:
-    architecture = f"--gpu-architecture=sm_{capability[0]}{capability[1]}"
+def compiler_options(source: Source, capability: tuple[int, int]) -> list[str]:
+    architecture = f"--gpu-architecture=sm_{capability[0]}{capability[1]}{source.architecture_suffix}"
     return [architecture, "--std=c++17", "-default-device", "--generate-line-info", "--ptxas-options=-v"]
 
 
@@ -25,7 +25,7 @@ def cache_folder() -> Path:
 
 
 def cubin_for(source: Source, capability: tuple[int, int]) -> bytes:
-    options = compiler_options(capability)
+    options = compiler_options(source, capability)
     key = hashlib.sha256(repr((source, options, bindings.compiler_version())).encode()).hexdigest()
     path = cache_folder() / f"{Path(source.main).stem}-{key[:32]}.cubin"
     with contextlib.suppress(OSError):

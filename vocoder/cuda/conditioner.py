@@ -1,71 +1,101 @@
-"""The conditioner's stages on the GPU."""
+"""From a round's mels to its conditioning, on the GPU. See conditioner.cuh and gather.cuh."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from vocoder.cuda.driver import Gpu
-from vocoder.cuda.layout import STAGE
-from vocoder.cuda.source import STAGE_THREADS, STAGE_TILE
+from vocoder.cuda.plans import Kernel, Limits
+from vocoder.cuda.source import SIDE_THREADS, TILE
+from vocoder.cuda.staging import Staging
+from vocoder.cuda.storage import structure
 from vocoder.engine.backend import Buffer
-from vocoder.model import Model
+from vocoder.model import Model, Stage
 from vocoder.model.conditioner import ACTIVATIONS
+
+STAGE = np.dtype([
+    *structure(u8="streams failed weight bias input output").descr,
+    *structure(i4="inputs outputs taps left unfold groups replicate activation residual", f4="slope").descr,
+    *structure(i4="rate samples back forward count rows span").descr,
+], align=True)  # fmt: skip
+GATHER = structure(u8="streams failed sources conditioning", i4="span")
 
 _WEIGHT_ORDER = (2, 3, 0, 1)  # neighbouring threads read neighbouring outputs; it is its own inverse
 _COPIED_FIELDS = ("inputs", "outputs", "taps", "left", "unfold", "groups", "residual", "slope")
+_LEAST_DENSE_WEIGHTS = 1 << 16  # a smaller stage costs little, and is not worth rounding
 
 
-def most_frames(model: Model, steps: int) -> int:
-    """That a work of so many steps brings."""
-    margin = model.conditioner.margin if model.conditioner else 0
-    return math.ceil((steps - 1) / model.hop) + 1 + model.lookbehind + model.lookahead + 2 * margin
+def conditioner_kernels(model: Model, precision: str, limits: Limits) -> dict[str, Kernel]:
+    stages = model.conditioner.stages if model.conditioner else ()
+    return dict.fromkeys(
+        [_kernel_for(stage, precision, limits) for stage in stages] or ["gather"], Kernel(SIDE_THREADS)
+    )
+
+
+def _kernel_for(stage: Stage, precision: str, limits: Limits) -> str:
+    if stage.outputs % 4:
+        return "condition_any"
+    if stage.groups == stage.inputs == stage.outputs:
+        return "condition_depthwise"
+    whole_tiles = stage.groups == 1 and stage.inputs % 16 == stage.unfold * stage.outputs % 32 == 0
+    worthwhile = precision == "float16" and limits.capability >= (8, 0) and stage.weight.size >= _LEAST_DENSE_WEIGHTS
+    if whole_tiles and worthwhile and stage.unfold * stage.outputs < 1 << 21:  # a grid's limit
+        return "condition_dense"
+    return "condition_any" if math.gcd(stage.inputs, stage.outputs) // stage.groups % 4 else "condition_fours"
 
 
 def scratch_floats(model: Model) -> int:
-    """The most that any stage but the last makes of one frame."""
+    """The most that a stage before the last makes of one frame."""
     stages = model.conditioner.stages if model.conditioner else ()
     rates = np.cumprod([stage.unfold for stage in stages]).tolist()
     return max((rate * stage.outputs for rate, stage in zip(rates, stages[:-1], strict=False)), default=0)
 
 
-class DeviceConditioner:
-    def __init__(self, gpu: Gpu, model: Model, frames: int, **addresses: int) -> None:
-        """`addresses` are those of the launch's streams, failed flags, mel and conditioning."""
-        self._gpu, self._stages = gpu, model.conditioner.stages if model.conditioner else ()
-        self._arguments = np.zeros(max(len(self._stages), 1), STAGE)
-        scratch = [gpu.allocate(4 * frames * scratch_floats(model)) for _ in range(2)]
-        between = [scratch[index % 2] for index in range(len(self._arguments) - 1)]
-        self._arguments["input"] = [addresses["mel"], *between]
-        self._arguments["output"] = [*between, addresses["conditioning"]]
-        self._arguments["streams"], self._arguments["failed"] = addresses["streams"], addresses["failed"]
-        for argument, stage in zip(self._arguments, self._stages, strict=False):
+class Stages:
+    """The model's conditioner."""
+
+    def __init__(self, gpu: Gpu, stages: Sequence[Stage], precision: str, scratch: Sequence[int], output: int) -> None:
+        """The stages take turns with the two `scratch` addresses, and the last writes to `output`."""
+        self._gpu, self._stages = gpu, stages
+        self._kernels = [_kernel_for(stage, precision, gpu.limits) for stage in stages]
+        self._arguments = arguments = np.zeros(len(stages), STAGE)
+        between = [scratch[index % 2] for index in range(len(stages) - 1)]
+        arguments["input"], arguments["output"] = [0, *between], [*between, output]
+        arguments["rate"] = np.cumprod([1, *(stage.unfold for stage in stages[:-1])])
+        samples, back, forward = 1, 0, 0
+        for argument, stage in zip(arguments[::-1], stages[::-1], strict=True):
             for name in _COPIED_FIELDS:
                 argument[name] = getattr(stage, name)
             argument["replicate"], argument["activation"] = (
                 stage.edge == "replicate",
                 ACTIVATIONS.index(stage.activation),
             )
-            self._upload(argument, stage.weight.transpose(_WEIGHT_ORDER), stage.bias)
-        if not self._stages:  # projected conditioning passes through a stage that only narrows it
-            self._arguments[["inputs", "outputs", "groups", "taps", "unfold"]] = (*[model.bins] * 3, 1, 1)
-            self._upload(self._arguments[0], np.ones(model.bins), np.zeros(model.bins))
-        self._arguments["rate"] = np.cumprod([1, *self._arguments["unfold"][:-1]])
-        self._sizes = self._arguments[["rate", "unfold", "outputs"]].tolist()
-        channels = np.gcd(self._arguments["inputs"], self._arguments["outputs"]) // self._arguments["groups"]
-        self._widths = [1 if count % 4 else 4 for count in channels]
+            argument["weight"] = gpu.store(stage.weight.transpose(_WEIGHT_ORDER).astype(np.float32))
+            argument["bias"] = gpu.store(stage.bias.astype(np.float32))
+            samples, back, forward = samples * stage.unfold, -(-back // stage.unfold), -(-forward // stage.unfold)
+            argument["samples"], argument["back"], argument["forward"] = samples, back, forward
+            back, forward = back + stage.left, forward + stage.right
+        self._reach = arguments[["samples", "back", "forward"]].tolist()
 
-    def run(self, streams: int, frames: int, span: int) -> None:
-        """`frames` and `span` are the most frames and steps of any stream."""
-        self._arguments["span"][-1] = span
-        for index, ((rate, unfold, outputs), width) in enumerate(zip(self._sizes, self._widths, strict=True)):
-            steps = frames * rate if index + 1 < len(self._sizes) else math.ceil((span - 1) / unfold) + 1
-            threads = math.ceil(steps / STAGE_TILE) * unfold * outputs // width
-            grid = math.ceil(threads / STAGE_THREADS), streams
-            self._gpu.launch(f"condition_{width}", self._arguments[index : index + 1], grid)
+    def run(self, staging: Staging, count: int, span: int) -> None:
+        arguments = self._arguments
+        rows = [-(-(span - 1) // samples) + 1 + back + forward for samples, back, forward in self._reach]
+        arguments["streams"], arguments["failed"] = staging.at["streams"], staging.at["failed"]
+        arguments["count"], arguments["rows"] = count, rows
+        arguments["input"][0], arguments["span"][-1] = staging.at["mel"], span
+        for index, (kernel, stage) in enumerate(zip(self._kernels, self._stages, strict=True)):
+            columns = stage.unfold * stage.outputs
+            if kernel == "condition_dense":
+                grid = math.ceil(count * rows[index] / SIDE_THREADS), columns // 32
+            else:
+                threads = math.ceil(rows[index] / TILE) * columns // (1 if kernel == "condition_any" else 4)
+                grid = math.ceil(threads / SIDE_THREADS), count
+            self._gpu.launch(kernel, arguments[index : index + 1], grid)
 
     def buffers(self) -> dict[str, Buffer]:
         buffers = {}
-        for index, (argument, stage) in enumerate(zip(self._arguments, self._stages, strict=False)):
+        for index, (argument, stage) in enumerate(zip(self._arguments, self._stages, strict=True)):
             weight_at, bias_at = int(argument["weight"]), int(argument["bias"])
             weight = self._gpu.read(weight_at, stage.weight.transpose(_WEIGHT_ORDER).shape, np.float32)
             bias = self._gpu.read(bias_at, stage.bias.shape, np.float32)
@@ -75,6 +105,21 @@ class DeviceConditioner:
             buffers[f"conditioner.{index}.bias"] = Buffer(bias, bias_at, "float32")
         return buffers
 
-    def _upload(self, argument: np.void, weight: np.ndarray, bias: np.ndarray) -> None:
-        argument["weight"] = self._gpu.store(weight.astype(np.float32))
-        argument["bias"] = self._gpu.store(bias.astype(np.float32))
+
+class Gathering:
+    """Stands in for the conditioner of a model that takes projected conditioning."""
+
+    def __init__(self, gpu: Gpu, model: Model, output: int) -> None:
+        self._gpu, self._columns = gpu, model.bins
+        self._argument = np.zeros(1, GATHER)
+        self._argument["conditioning"] = output
+
+    def run(self, staging: Staging, count: int, span: int) -> None:
+        argument, at = self._argument, staging.at
+        argument["streams"], argument["failed"], argument["sources"] = at["streams"], at["failed"], at["sources"]
+        argument["span"] = span
+        blocks = math.ceil(math.ceil(span / TILE) * self._columns / SIDE_THREADS)
+        self._gpu.launch("gather", argument, (blocks, count))
+
+    def buffers(self) -> dict[str, Buffer]:
+        return {}

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,12 @@ from numpy.typing import DTypeLike
 
 from vocoder.cuda import bindings
 from vocoder.cuda.cache import cubin_for
-from vocoder.cuda.plans import Limits, Plan
-from vocoder.cuda.presence import gpu_present
-from vocoder.cuda.source import STAGE_KERNELS, STAGE_THREADS, Source, read_source
+from vocoder.cuda.diagnosis import compiler_target, pycuda
+from vocoder.cuda.plans import Kernel, Limits
+from vocoder.cuda.plans.plan import HOPPER
+from vocoder.cuda.source import Source, read_source
 from vocoder.errors import InputError, VocoderError
 
-OLDEST_CAPABILITY, HOPPER = (7, 5), (9, 0)
 NON_BLOCKING_STREAM, NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 1, 14  # PyCUDA has names for neither
 
 Launcher = Callable[[np.ndarray, tuple[int, int]], None]
@@ -42,17 +42,6 @@ def pretending(**limits: Any) -> Iterator[None]:
         yield
     finally:
         _pretended.reset(token)
-
-
-@functools.cache
-def pycuda() -> Any:
-    if not gpu_present():
-        raise VocoderError('no NVIDIA GPU with a driver was found; use device="cpu" (--device cpu)')
-    try:
-        import pycuda.driver as cuda
-    except ImportError as error:
-        raise VocoderError(f"PyCUDA cannot be imported ({error}); {bindings.INSTALL}") from error
-    return cuda
 
 
 @contextlib.contextmanager
@@ -93,30 +82,39 @@ def _limits(index: int) -> Limits:
     with active(index) as cuda:
         device = cuda.Device(index)
         capability, shared_bytes = device.compute_capability(), device.max_shared_memory_per_block_optin
-        if capability < OLDEST_CAPABILITY:
-            found = ".".join(map(str, capability))
-            raise VocoderError(f'{device.name()} has compute capability {found}, and 7.5 is needed; use device="cpu"')
-        clusters = {}
+        compiler_target(device.name(), capability)
+        clusters, watchdog = {}, bool(device.kernel_exec_timeout)
         if capability == HOPPER:  # later GPUs have clusters too, but nothing has been measured on them
-            probe = bindings.RawKernel(cubin_for(read_source("occupancy"), HOPPER), "whole_sm", 256, shared_bytes, True)
+            probe = bindings.RawKernel(
+                cubin_for(read_source("occupancy"), HOPPER), "whole_sm", Kernel(256, shared_bytes, 16)
+            )
             clusters = {size: count for size in range(2, 17) if (count := probe.clusters_that_fit(size))}
             probe.unload()
-        return Limits(device.name(), capability, device.multiprocessor_count, shared_bytes, clusters)
+        sms, hertz = device.multiprocessor_count, 1e3 * device.clock_rate
+        return Limits(device.name(), capability, sms, shared_bytes, clusters, hertz, watchdog)
+
+
+def open_gpu(device: str) -> "Gpu":
+    """`device` is cuda or cuda:N."""
+    return Gpu(int(device.partition(":")[2] or 0))
 
 
 class Gpu:
-    """One engine's share of a GPU. All work goes through a stream of its own, and only inside `active()`."""
+    """One engine's share of a GPU, to be used only inside `active()`.
+
+    Work goes through queues of its own, which CUDA calls streams. Launches go through queue 0.
+    """
 
     def __init__(self, index: int) -> None:
         self.index = index
         self.limits = dataclasses.replace(_limits(index), **_pretended.get() or {})
         self._cuda, self._process = pycuda(), os.getpid()
         self._memory: list[Any] = []
-        self._markers: list[Any] = []
+        self._queues: list[tuple[Any, Any]] = []  # each with an event, for others to wait for
         self._launchers: dict[str, Launcher] = {}
         self._raw: bindings.RawKernel | None = None
         with self.active():
-            self._stream = self._cuda.Stream(NON_BLOCKING_STREAM)
+            self.new_queue()
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         return active(self.index)
@@ -137,25 +135,33 @@ class Gpu:
         self._memory.append(array.base)
         return array
 
-    def zero(self, address: int, size: int) -> None:
-        self._cuda.memset_d32_async(address, 0, size // 4, self._stream)
+    def new_queue(self) -> int:
+        self._queues.append(
+            (self._cuda.Stream(NON_BLOCKING_STREAM), self._cuda.Event(self._cuda.event_flags.DISABLE_TIMING))
+        )
+        return len(self._queues) - 1
 
-    def upload(self, address: int, array: np.ndarray) -> None:
-        self._cuda.memcpy_htod_async(address, np.ascontiguousarray(array), self._stream)  # it copies in memory order
+    def order(self, earlier: int, later: int) -> None:
+        """What is put in the `later` queue from now on waits for what the `earlier` holds now."""
+        stream, event = self._queues[earlier]
+        event.record(stream)
+        self._stream(later).wait_for_event(event)
 
-    def download(self, array: np.ndarray, address: int) -> None:
-        self._cuda.memcpy_dtoh_async(array, address, self._stream)
+    def wait(self, queue: int = 0) -> None:
+        self._stream(queue).synchronize()
 
-    def new_marker(self) -> int:
-        self._markers.append(self._cuda.Event(self._cuda.event_flags.DISABLE_TIMING))
-        return len(self._markers) - 1
+    def zero(self, address: int, size: int, queue: int = 0) -> None:
+        self._cuda.memset_d32_async(address, 0, size // 4, self._stream(queue))
 
-    def mark(self, marker: int) -> None:
-        self._markers[marker].record(self._stream)
+    def upload(self, address: int, array: np.ndarray, queue: int = 0) -> None:
+        # It copies in memory order.
+        self._cuda.memcpy_htod_async(address, np.ascontiguousarray(array), self._stream(queue))
 
-    def wait(self, marker: int | None = None) -> None:
-        """For all that has been queued, or for what came before the marker."""
-        (self._stream if marker is None else self._markers[marker]).synchronize()
+    def download(self, array: np.ndarray, address: int, queue: int = 0) -> None:
+        self._cuda.memcpy_dtoh_async(array, address, self._stream(queue))
+
+    def copy(self, to: int, source: int, size: int, queue: int = 0) -> None:
+        self._cuda.memcpy_dtod_async(to, source, size, self._stream(queue))
 
     def store(self, array: np.ndarray) -> int:
         """The address of a new copy of the array."""
@@ -169,19 +175,18 @@ class Gpu:
         self.wait()
         return array
 
-    def load(self, source: Source, plan: Plan) -> None:
-        cubin = cubin_for(source, self.limits.capability)
+    def compile(self, source: Source) -> bytes:
+        return cubin_for(source, compiler_target(self.limits.name, self.limits.capability))
+
+    def load(self, source: Source, kernels: Mapping[str, Kernel]) -> None:
+        cubin = self.compile(source)
         module = self._cuda.module_from_buffer(cubin)
-        for name in STAGE_KERNELS:
-            self._launchers[name] = self._launcher(module.get_function(name), STAGE_THREADS, 0, 1)
-        if plan.cooperative:
-            self._raw = raw = bindings.RawKernel(cubin, "generate", plan.threads, plan.shared_bytes, plan.cluster > 8)
-            self._launchers["generate"] = lambda argument, grid: raw.launch_cooperatively(
-                argument, grid[0], self._stream.handle
-            )
-        else:
-            function = module.get_function("generate")
-            self._launchers["generate"] = self._launcher(function, plan.threads, plan.shared_bytes, plan.cluster)
+        for name, kernel in kernels.items():
+            if kernel.cooperative:
+                self._raw = raw = bindings.RawKernel(cubin, name, kernel)
+                self._launchers[name] = functools.partial(raw.launch_cooperatively, self._stream().handle)
+            else:
+                self._launchers[name] = self._launcher(module.get_function(name), kernel)
 
     def launch(self, kernel: str, argument: np.ndarray, grid: tuple[int, int]) -> None:
         """A kernel takes one structure, by value."""
@@ -190,22 +195,26 @@ class Gpu:
     def close(self) -> None:
         if os.getpid() != self._process:
             _parents_objects.append(self)
-        elif self._stream is not None:
+        elif self._queues:
             with contextlib.suppress(VocoderError), self.active():  # a context that has failed holds nothing to free
-                self.wait()
+                for queue in range(len(self._queues)):
+                    self.wait(queue)
                 while self._memory:
                     self._memory.pop().free()
                 if self._raw is not None:
                     self._raw.unload()
                 # PyCUDA frees these when they are dropped, but only if the context is current.
                 self._launchers.clear()
-                self._markers.clear()
-                self._stream = None
+                self._queues.clear()
 
-    def _launcher(self, function: Any, threads: int, shared_bytes: int, cluster: int) -> Launcher:
-        function.set_attribute(self._cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
-        if cluster > 8:
+    def _stream(self, queue: int = 0) -> Any:
+        return self._queues[queue][0]
+
+    def _launcher(self, function: Any, kernel: Kernel) -> Launcher:
+        if kernel.shared_bytes > bindings.USUAL_SHARED_BYTES:
+            function.set_attribute(self._cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.shared_bytes)
+        if kernel.cluster > bindings.PORTABLE_CLUSTER:
             function.set_attribute(self._cuda.function_attribute(NON_PORTABLE_CLUSTER_SIZE_ALLOWED), 1)
         return lambda argument, grid: function(
-            argument, grid=grid, block=(threads, 1, 1), shared=shared_bytes, stream=self._stream
+            argument, grid=grid, block=(kernel.threads, 1, 1), shared=kernel.shared_bytes, stream=self._stream()
         )

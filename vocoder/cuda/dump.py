@@ -6,15 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from vocoder.cuda.driver import Gpu
-from vocoder.cuda.layout import DERIVED, WEIGHT_AXES, Layout
+from vocoder.cuda.storage import DERIVED, WEIGHT_AXES, Storage
 from vocoder.engine.backend import Buffer
 
 
-def weight_buffers(gpu: Gpu, layout: Layout, addresses: Mapping[str, int]) -> dict[str, Buffer]:
+def weight_buffers(gpu: Gpu, storage: Storage, addresses: Mapping[str, int]) -> dict[str, Buffer]:
     buffers = {}
     for name, address in addresses.items():
-        sizes, dtype = layout.sizes(name, padded=True), layout.dtype(name)
-        tensor = layout.unpack(name, gpu.read(address, sizes, dtype))
+        sizes, dtype = storage.sizes(name, padded=True), storage.dtype(name)
+        tensor = storage.unpack(name, gpu.read(address, sizes, dtype))
         if WEIGHT_AXES[name][0] != "L":
             buffers["decoder.table" if name == "table" else name] = Buffer(tensor, address, dtype.name)
             continue
@@ -22,18 +22,18 @@ def weight_buffers(gpu: Gpu, layout: Layout, addresses: Mapping[str, int]) -> di
         for layer in range(derived, len(tensor)):  # the first layer has nothing to fold
             buffer = Buffer(tensor[layer], address + layer * stride, dtype.name)
             buffers[f"{'derived.' * derived}layers.{layer}.{name}"] = buffer
-    return {name: buffers[name] for name in layout.model.tensors() if name in buffers} | buffers
+    return {name: buffers[name] for name in storage.model.tensors() if name in buffers} | buffers
 
 
-def state_buffers(gpu: Gpu, layout: Layout, address: int, position: int) -> dict[str, Buffer]:
-    model, shape = layout.model, layout.model.network.shape
-    slot = gpu.read(address, [1], layout.slot)
+def state_buffers(gpu: Gpu, storage: Storage, address: int, position: int) -> dict[str, Buffer]:
+    model, shape = storage.model, storage.model.network.shape
+    slot = gpu.read(address, [1], storage.slot)
 
     def buffer(view: np.ndarray, roll: int = 0) -> Buffer:
         return Buffer(np.roll(view, roll, 0), address + view.ctypes.data - slot.ctypes.data, view.dtype.name)
 
     buffers = {"conditioning": buffer(slot["conditioning"][0, : shape.C or model.bins])}
-    for layer, (start, rows) in enumerate(zip(layout.history_starts, model.network.history_rows, strict=False)):
+    for layer, (start, rows) in enumerate(zip(storage.history_starts, model.network.history_rows, strict=False)):
         history = slot["history"][0, start : start + rows, : shape.R]
         buffers[f"layers.{layer}.history"] = buffer(history, -position % max(rows, 1))
         buffers[f"layers.{layer}.input"] = buffer(slot["input"][0, layer, : shape.R])

@@ -1,11 +1,11 @@
 """The GPU engine's public class."""
 
 from vocoder.cuda.backend import CudaBackend
-from vocoder.cuda.driver import Gpu
-from vocoder.engine.engine import Engine
+from vocoder.cuda.driver import open_gpu
 from vocoder.engine.options import check_options
 from vocoder.errors import require
 from vocoder.model.load import ModelSource, load_model
+from vocoder.scheduler.engine import Engine
 
 
 class PersistentWaveNet(Engine):
@@ -29,5 +29,4 @@ class PersistentWaveNet(Engine):
         check_options(device, precision, max_streams)
         require(device not in ("cpu", "reference"), f"PersistentWaveNet needs a GPU; Vocoder.load takes {device!r}")
         model = load_model(model_or_path, max_dilation=max_dilation, embed_tanh=embed_tanh, sample_rate=sample_rate)
-        gpu = Gpu(int(device.partition(":")[2] or 0))
-        super().__init__(CudaBackend(model, gpu, "float16" if precision == "auto" else precision, max_streams))
+        super().__init__(CudaBackend(model, open_gpu(device), precision, max_streams))

@@ -1,7 +1,7 @@
 """Reads device memory, for people who debug kernels of their own. docs/debugging.md has examples.
 
 Each reader waits for the device, checks its range against the driver's own record of the allocation, and uses the
-CUDA context that is current, or else cuda:0's.
+CUDA context that is current, or else cuda:0's. An address on another GPU is read in that GPU's primary context.
 """
 
 import contextlib
@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from vocoder.cuda.driver import active, pycuda
+from vocoder.cuda import bindings
+from vocoder.cuda.diagnosis import pycuda
+from vocoder.cuda.driver import active
 from vocoder.errors import InputError, VocoderError, require
 
 Size = int | Sequence[int] | None  # a shape; None reads to the end
@@ -22,11 +24,11 @@ Size = int | Sequence[int] | None  # a shape; None reads to the end
 def read_memory(source: Any, dtype: DTypeLike, shape: Size = None) -> np.ndarray:
     """From a PyCUDA allocation, or from an address anywhere inside any allocation."""
     require(not isinstance(source, tuple), "that is an (address, size) pair; pass its address, or use read_symbol")
-    with _context() as cuda:
-        try:
-            address = int(source) if isinstance(source, cuda.DeviceAllocation) else operator.index(source)
-        except TypeError:
-            raise InputError(f"an allocation or an address is needed, not a {type(source).__name__}") from None
+    try:
+        address = int(source) if isinstance(source, pycuda().DeviceAllocation) else operator.index(source)
+    except TypeError:
+        raise InputError(f"an allocation or an address is needed, not a {type(source).__name__}") from None
+    with _context(address) as cuda:
         return _read(cuda, address, _bytes_from(cuda, address), dtype, shape, f"the allocation from {address:#x} on")
 
 
@@ -47,10 +49,13 @@ def read_pointee(module: Any, name: str, dtype: DTypeLike, shape: Size = None) -
 
 
 @contextlib.contextmanager
-def _context() -> Iterator[Any]:
+def _context(address: int = 0) -> Iterator[Any]:
     cuda = pycuda()
-    with contextlib.nullcontext() if cuda.Context.get_current() else active(0):
+    with contextlib.nullcontext() if cuda.Context.get_current() else active(0), contextlib.ExitStack() as stack:
         try:
+            device = bindings.device_of(address)
+            if device is not None and cuda.Device(device) != cuda.Context.get_device():
+                stack.enter_context(active(device))
             cuda.Context.synchronize()
             yield cuda
         except cuda.Error as error:

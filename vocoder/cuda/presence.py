@@ -6,8 +6,19 @@ import sys
 
 def gpu_present() -> bool:
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver = _driver()
     except OSError:
         return False
     no_device, stub_library = 100, 34
     return driver.cuInit(0) not in (no_device, stub_library)
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA that the driver serves."""
+    version = ctypes.c_int()
+    _driver().cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")

@@ -1,91 +1,80 @@
-"""The host's side of one launch: its pinned memory, and the works that wait for it."""
+"""One launch's inputs and results, on the device and in pinned memory, and the copies between them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
 import numpy as np
 
+from vocoder.cuda.device_array import KINDS, DeviceArray
 from vocoder.cuda.driver import Gpu
-from vocoder.cuda.layout import FORCED, GIVEN_UNIFORMS, PRIMING, PROBED, STREAM
-from vocoder.engine.backend import Work
+from vocoder.cuda.storage import structure
+from vocoder.engine.backend import TASK, Outcome, Round
 from vocoder.model import Model
 
-STAGED = ("streams", "mel", "expired", "samples", "audio")
-
-
-@dataclass
-class Outcome:
-    delivered: bool = False
-    expired: bool = False  # a block gave up waiting, so the works hold nothing
-    failed: list[Work] = field(default_factory=list)
+SOURCE = structure(i8="address step layer channel kind")  # in gather.cuh
+PINNED = ("streams", "sources", "mel", "expired", "heard")
+STAGED = (*PINNED, "uniforms", "samples", "outputs")
 
 
 class Staging:
-    """Mirrors the device's windows. An engine has two: one is filled or emptied while the other is in flight."""
+    """An engine has two, each with a queue of its own: one is emptied and filled while the other's launch runs."""
 
-    def __init__(self, gpu: Gpu, model: Model, sizes: Mapping[str, int], addresses: Mapping[str, int]) -> None:
-        self._gpu, self._at, self._shaped = gpu, addresses, model.decoder.mlsa is not None
-        pinned = {name: gpu.allocate_pinned(sizes[name]) for name in STAGED}
-        self._streams, self._status = pinned["streams"].view(STREAM), pinned["expired"].view(np.int32)
-        self._mel = pinned["mel"].view(np.float32).reshape(-1, model.bins)
-        self._samples, self._audio = (
-            pinned["samples"].view(model.network.sample_dtype),
-            pinned["audio"].view(np.float32),
-        )
-        self._marker = gpu.new_marker()
-        self._waiting: tuple[Sequence[Work], int, Outcome] | None = None
+    def __init__(self, gpu: Gpu, model: Model, sizes: Mapping[str, int]) -> None:
+        self._gpu, self._model, self._queue = gpu, model, gpu.new_queue()
+        self.at = {name: gpu.allocate(sizes[name]) for name in STAGED}
+        self.at["failed"] = self.at["expired"] + 4
+        self._pinned = {name: gpu.allocate_pinned(sizes[name]) for name in PINNED}
 
-    def upload(self, works: Sequence[Work], span: int) -> int:
-        """Returns the most frames that any work has."""
-        gpu, at, rows, first_frame = self._gpu, self._at, [], 0
-        for index, work in enumerate(works):
-            flags = PRIMING * work.priming + PROBED * (work.outputs is not None)
-            if work.forced is not None:
-                flags += FORCED
-                gpu.upload(at["samples"] + 4 * index * span, work.forced)
-            if work.uniforms is not None:
-                flags += GIVEN_UNIFORMS
-                gpu.upload(at["uniforms"] + 4 * index * span * work.uniforms.shape[1], work.uniforms)
-            utterance, frames = work.utterance, len(work.mel)
-            rows.append((
-                utterance.position, utterance.slot, work.steps, utterance.seed, utterance.temperature,
-                utterance.speaker, flags, first_frame, frames, work.offset,
-            ))  # fmt: skip
-            first_frame += frames
-        streams, mel = self._streams[: len(works)], self._mel[:first_frame]
-        streams[:] = rows
-        np.concatenate([work.mel for work in works], out=mel)
-        gpu.upload(at["streams"], streams.view(np.uint8))
-        gpu.upload(at["mel"], mel)
-        gpu.zero(at["expired"], 4 * (1 + len(works)))
-        return int(streams["frames"].max())
+    def upload(self, round: Round, span: int) -> None:
+        """Later launches wait for it."""
+        tasks, row_bytes = round.tasks, 4 * self._model.bins
+        self._pinned["streams"].view(TASK)[: len(tasks)] = tasks
+        self._send("streams", tasks.nbytes)
+        room, filled, places = self._pinned["mel"].data, 0, (tasks["first_frame"].astype(int) * row_bytes).tolist()
+        for mel, place in zip(round.mels, places, strict=True):
+            if isinstance(mel, np.ndarray):
+                # Unlike NumPy's copy this keeps the GIL, which a busy thread would hold for 5 ms after each mel.
+                room[place : (filled := place + mel.nbytes)] = mel.data.cast("B")
+        self._send("mel", filled)
+        if self._model.conditioner is None:
+            self._pinned["sources"].view(SOURCE)[: len(tasks)] = list(map(self._source, round.mels, places))
+            self._send("sources", len(tasks) * SOURCE.itemsize)
+        for index, (forced, uniforms, _, _) in round.arrays.items():
+            if forced is not None:
+                self._gpu.upload(self.at["samples"] + 4 * index * span, forced, self._queue)
+            if uniforms is not None:
+                self._gpu.upload(self.at["uniforms"] + uniforms[0].nbytes * index * span, uniforms, self._queue)
+        self._gpu.zero(self.at["expired"], 4 * (1 + len(tasks)), self._queue)
+        self._gpu.order(self._queue, 0)
 
-    def download(self, works: Sequence[Work], span: int) -> Outcome:
-        """Queues the copies. `deliver` waits for them, and fills in the outcome."""
-        gpu, at = self._gpu, self._at
-        gpu.download(self._status[: 1 + len(works)], at["expired"])
-        if any(work.samples is not None for work in works):
-            gpu.download(self._samples[: len(works) * span], at["samples"])
-        if any(work.audio is not None for work in works):
-            gpu.download(self._audio[: len(works) * span], at["audio"])
-        for work in works:
-            if work.outputs is not None:
-                gpu.download(work.outputs, at["outputs"])
-        gpu.mark(self._marker)
-        self._waiting = works, span, (outcome := Outcome())
-        return outcome
+    def download(self, round: Round, span: int) -> None:
+        """Queues the copies that follow the launches so far."""
+        self._gpu.order(0, self._queue)
+        self._fetch("expired", 4 * (1 + len(round.tasks)))
+        self._fetch("heard", 4 * int(round.tasks["heard"].sum()))
+        for index, arrays in round.arrays.items():
+            if isinstance(samples := arrays.samples, DeviceArray):
+                self._gpu.copy(samples.address, self.at["samples"] + 4 * index * span, 4 * len(samples), self._queue)
 
-    def deliver(self) -> None:
-        if self._waiting is None:
-            return
-        (works, span, outcome), self._waiting = self._waiting, None
-        self._gpu.wait(self._marker)
-        outcome.delivered, outcome.expired = True, bool(self._status[0])
-        outcome.failed = [works[index] for index in np.flatnonzero(self._status[1 : 1 + len(works)]).tolist()]
-        for start, work in zip(range(0, len(works) * span, span), works, strict=True):
-            if work.samples is not None:
-                work.samples[:] = self._samples[start : start + work.steps]
-            if work.audio is not None:
-                audio, decoding = self._audio[start : start + work.steps], work.utterance.decoding
-                # Unlike NumPy's copy this keeps the GIL, which a busy thread would hold for 5 ms after each work.
-                work.audio.data[:] = (decoding.shape(audio) if self._shaped and decoding else audio).data
+    def collect(self, round: Round, span: int) -> Outcome | None:
+        """Waits for the results. There are none if a block gave up waiting."""
+        for index, (_, _, samples, outputs) in round.arrays.items():  # a copy to unpinned memory blocks, so not sooner
+            if isinstance(samples, np.ndarray):
+                self._gpu.download(samples, self.at["samples"] + 4 * index * span, self._queue)
+            if outputs is not None:
+                self._gpu.download(outputs, self.at["outputs"], self._queue)
+        self._gpu.wait(self._queue)
+        flags = self._pinned["expired"].view(np.int32)[: 1 + len(round.tasks)]
+        return None if flags[0] else Outcome(self._pinned["heard"].view(np.float32), flags[1:] > 0)
+
+    def _source(self, mel: np.ndarray | DeviceArray, place: int) -> tuple[int, ...]:
+        if isinstance(mel, DeviceArray):
+            return mel.address, *mel.strides, KINDS.index(mel.kind)
+        return self.at["mel"] + place, 4 * mel.shape[1], 4 * self._model.network.gate_bias.shape[1], 4, 0
+
+    def _send(self, name: str, size: int) -> None:
+        if size:
+            self._gpu.upload(self.at[name], self._pinned[name][:size], self._queue)
+
+    def _fetch(self, name: str, size: int) -> None:
+        if size:
+            self._gpu.download(self._pinned[name][:size], self.at[name], self._queue)

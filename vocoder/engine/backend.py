@@ -1,48 +1,73 @@
 """What the reference, the CPU kernel and the GPU kernels each have to provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vocoder.model import Model
-from vocoder.model.decoder import Decoding
+
+# One utterance's share of a round. The GPU's kernels read it as it is: launch.cuh has the same fields and flags.
+TASK = np.dtype([
+    ("position", "i8"),  # steps that the utterance has taken, priming included
+    ("sample", "i8"),  # the number of the first step's sample, which its random numbers are counted by
+    ("seed", "u8"),
+    ("slot", "i4"),
+    ("steps", "i4"),
+    ("temperature", "f4"),
+    ("speaker", "i4"),
+    ("flags", "i4"),
+    ("first_frame", "i4"),  # of its mel, were the round's mels laid end to end
+    ("frames", "i4"),
+    ("offset", "i4"),  # of its first step, among the conditioner's vectors for those frames
+    ("first_heard", "i4"),  # of its audio, in the round's, which is laid end to end too
+    ("heard", "i4"),  # samples of that
+])  # fmt: skip
+
+FORCED, GIVEN_UNIFORMS, KEEPS_SAMPLES, KEEPS_OUTPUTS = 1, 2, 4, 8  # it has that one of `Arrays`
+HAS_ARRAYS = FORCED | GIVEN_UNIFORMS | KEEPS_SAMPLES | KEEPS_OUTPUTS
+AUDIBLE = 16  # its samples are made into audio
+PRIMING = 32  # every step uses the vector at `offset`, is forced to the newest start sample, and gives nothing
+FIRST, LAST = 64, 128  # of its utterance: the slot is emptied before; the audio that was held back is given after
 
 
-@dataclass(eq=False, slots=True)
-class Utterance:
-    """One stream, from its first sample to its last. Its fields below `speaker` belong to `Slots`."""
-
-    seed: int
-    temperature: float
-    speaker: int = 0
-    position: int = 0  # steps taken, priming included; sample number `position - priming` is next
-    slot: int = -1  # while it has one
-    parked: Any = None  # its state, while another utterance has its slot
-    decoding: Decoding | None = None
+# An array. A GPU also takes its own `DeviceArray`, as the projected conditioning or the samples of an utterance.
+Rows = Any
 
 
-@dataclass(eq=False, slots=True)
-class Work:
-    """Some steps of one utterance.
+class Arrays(NamedTuple):
+    """What an utterance may give and take besides a mel and audio. Each is C-contiguous, with a row for each step."""
 
-    The conditioner keeps no state. It runs over `mel` as if that were the whole utterance, and the steps use its
-    vectors from `offset` on. `mel` has enough context around them that a false edge never shows.
+    forced: np.ndarray | None = None  # samples that take the place of the drawn ones
+    uniforms: np.ndarray | None = None  # [steps, draws] float32 that take the place of Philox's
+    samples: Rows = None  # is given the network's classes or scalars
+    outputs: np.ndarray | None = None  # is given the head's [steps, O] float32; only one task of a round has this
+
+    @property
+    def flags(self) -> int:
+        forced, uniforms, samples, outputs = (array is not None for array in self)
+        return FORCED * forced | GIVEN_UNIFORMS * uniforms | KEEPS_SAMPLES * samples | KEEPS_OUTPUTS * outputs
+
+    def cut(self, start: int, steps: int) -> "Arrays":
+        return Arrays(*(None if array is None else array[start : start + steps] for array in self))
+
+
+class Round(NamedTuple):
+    """Some steps of several utterances, each in a slot of its own.
+
+    The conditioner keeps no state. It runs over a task's mel as if that were the whole utterance, and the mel has
+    enough context that a false edge never shows.
     """
 
-    utterance: Utterance
-    mel: np.ndarray  # [frames, bins] float32, C-contiguous
-    offset: int
-    steps: int
-    forced: np.ndarray | None = None  # [steps] samples that take the place of the drawn ones
-    uniforms: np.ndarray | None = None  # [steps, draws] float32 that take the place of Philox's
-    priming: bool = False  # every step uses the vector at `offset`, and the decoder stays as it is
-    # The backend fills those of these that are not None. All are C-contiguous.
-    samples: np.ndarray | None = None  # [steps] of the network's sample_dtype
-    audio: np.ndarray | None = None  # [steps] float32
-    outputs: np.ndarray | None = None  # [steps, O] float32; at most one work of a call asks for these
+    tasks: np.ndarray  # of TASK
+    mels: Sequence[Rows]  # [frames, bins] float32, C-contiguous
+    arrays: Mapping[int, Arrays]  # of those tasks that have any, by their places in `tasks`
+
+
+class Outcome(NamedTuple):
+    audio: np.ndarray  # float32: the tasks', end to end
+    failed: np.ndarray  # for each task, whether a value was not finite
 
 
 class Buffer(NamedTuple):
@@ -54,9 +79,9 @@ class Buffer(NamedTuple):
 
 
 class Backend(ABC):
-    """A fixed number of slots, each holding one utterance's state. Called by one thread at a time.
+    """A fixed number of slots, each holding one utterance's state. Only the scheduler's thread calls it.
 
-    An utterance's bits depend on neither its slot, nor how its steps are cut into works, nor what else runs.
+    An utterance's bits depend on neither its slot, nor how its steps are cut into rounds, nor what else runs.
     """
 
     model: Model
@@ -64,24 +89,15 @@ class Backend(ABC):
     precision: str
     description: str  # what runs the model, and why that was chosen
     slots: int
-    window: int  # the most steps that one work may have
-    overlaps = False  # whether `start` returns while the works are still being done
+    window: int  # the most steps of a round that fills every slot
+    overlaps = False  # whether `start` returns while the round is still running
+
+    def most_steps(self, tasks: int) -> int:
+        return self.window
 
     @abstractmethod
-    def reset(self, slots: Sequence[int]) -> None:
-        """Empties the histories and sets the start samples."""
-
-    @abstractmethod
-    def run(self, works: Sequence[Work]) -> list[Work]:
-        """Does the works, which are in different slots. Returns those in which a value was not finite.
-
-        `Slots` moves the positions on afterwards.
-        """
-
-    def start(self, works: Sequence[Work]) -> Callable[[], list[Work]]:
-        """`run` in two halves. The result is the second, and any other call may come between them."""
-        failed = self.run(works)
-        return lambda: failed
+    def start(self, round: Round) -> Callable[[], Outcome]:
+        """Returns what waits for the round's end. One more round may start before that outcome has been read."""
 
     @abstractmethod
     def save(self, slot: int) -> Any:

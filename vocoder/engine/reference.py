@@ -1,13 +1,10 @@
 """The normal form in plain NumPy and float64: slow, obvious, and the oracle for every kernel."""
 
-import copy
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from vocoder.engine import sampling
-from vocoder.engine.backend import Backend, Buffer, Work
+from vocoder.engine.backend import PRIMING, Arrays, Buffer, Round
+from vocoder.engine.host import HostBackend
 from vocoder.model import Model, Stage
 
 State = dict[str, np.ndarray]
@@ -36,29 +33,21 @@ def condition(model: Model, mel: np.ndarray) -> np.ndarray:
     return x
 
 
-class ReferenceBackend(Backend):
+class ReferenceBackend(HostBackend):
     def __init__(self, model: Model, slots: int) -> None:
-        self.model, self.slots, self.window = model, slots, 1024
+        super().__init__(model)
+        self.slots, self.window = slots, 1024
         self.device, self.precision, self.description = "reference", "float64", "the NumPy reference"
         self._shape = model.network.shape
         self._weights = {name: tensor.astype(np.float64) for name, tensor in model.network.tensors().items()}
-        self._states: dict[int, State] = {}
+        self.states: dict[int, State] = {}
 
-    def reset(self, slots: Sequence[int]) -> None:
-        self._states |= {slot: self._empty_state() for slot in slots}
-
-    def run(self, works: Sequence[Work]) -> list[Work]:
+    def generate(self, round: Round) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return [work for work in works if not self._do(work)]
-
-    def save(self, slot: int) -> Any:
-        return copy.deepcopy(self._states[slot])
-
-    def restore(self, slot: int, state: Any) -> None:
-        self._states[slot] = state
+            return ~np.array(list(map(self._do, round.tasks, round.mels, round.arrays.values())))
 
     def buffers(self, slot: int, position: int) -> dict[str, Buffer]:
-        state = dict(self._states.get(slot) or self._empty_state())
+        state = dict(self.states.get(slot) or self.empty_state())
         del state["recent"]
         for layer, rows in enumerate(self.model.network.history_rows):
             name = f"layers.{layer}.history"
@@ -66,7 +55,7 @@ class ReferenceBackend(Backend):
         named = self.model.tensors() | self._weights | state
         return {name: Buffer(array.copy(), array.ctypes.data, array.dtype.name) for name, array in named.items()}
 
-    def _empty_state(self) -> State:
+    def empty_state(self) -> State:
         network, shape = self.model.network, self._shape
         state = {"conditioning": np.zeros(shape.C or self.model.bins)}
         for layer, rows in enumerate(network.history_rows):
@@ -80,39 +69,33 @@ class ReferenceBackend(Backend):
             "recent": np.array(network.start, np.float64),  # the last E samples; NaN for none
         }
 
-    def _do(self, work: Work) -> bool:
-        network, utterance = self.model.network, work.utterance
-        state = self._states[utterance.slot]
-        vectors = condition(self.model, work.mel)[work.offset :]
-        vectors = np.repeat(vectors[:1], work.steps, 0) if work.priming else vectors[: work.steps]
-        if work.forced is not None:  # every input is known, so all the steps can go through each layer together
-            samples = work.forced
+    def _do(self, task: np.void, mel: np.ndarray, arrays: Arrays) -> bool:
+        state, steps = self.states[task["slot"]], task["steps"]
+        vectors = condition(self.model, mel)[task["offset"] :]
+        vectors = np.repeat(vectors[:1], steps, 0) if task["flags"] & PRIMING else vectors[:steps]
+        if arrays.forced is not None:  # every input is known, so all the steps can go through each layer together
+            samples = arrays.forced
             inputs = np.concatenate([state["recent"], samples[:-1]])
-            outputs = self._forward(state, inputs, vectors, utterance.position, utterance.speaker)
+            outputs = self._forward(state, inputs, vectors, int(task["position"]), task["speaker"])
             self._remember(state, samples)
         else:
-            samples, outputs = self._generate(state, work, vectors)
-        if not np.isfinite(outputs.astype(np.float32)).all():
-            return False
-        if work.samples is not None:
-            work.samples[:] = samples
-        if work.outputs is not None:
-            work.outputs[:] = outputs
-        if work.audio is not None and utterance.decoding:
-            work.audio[:] = utterance.decoding.decode(samples.astype(network.sample_dtype))
-        return True
+            samples, outputs = self._draw(state, task, vectors, arrays.uniforms)
+        for wanted, made in ((arrays.samples, samples), (arrays.outputs, outputs)):
+            if wanted is not None:
+                wanted[:] = made
+        return bool(np.isfinite(outputs.astype(np.float32)).all())
 
-    def _generate(self, state: State, work: Work, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        network, utterance = self.model.network, work.utterance
-        draws = work.uniforms
+    def _draw(
+        self, state: State, task: np.void, vectors: np.ndarray, draws: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        network, steps, position = self.model.network, len(vectors), int(task["position"])
         if draws is None:
-            draws = sampling.uniforms(utterance.seed, utterance.position - network.priming, work.steps)
-        samples, outputs = np.empty(work.steps, network.sample_dtype), np.empty((work.steps, self._shape.O))
-        for step in range(work.steps):
+            draws = sampling.uniforms(int(task["seed"]), int(task["sample"]), steps)
+        samples, outputs = np.empty(steps, network.sample_dtype), np.empty((steps, self._shape.O))
+        for step in range(steps):
             now = slice(step, step + 1)
-            position = utterance.position + step
-            outputs[now] = self._forward(state, state["recent"], vectors[now], position, utterance.speaker)
-            samples[now] = sampling.draw(network.sampler, outputs[now], draws[now], utterance.temperature)
+            outputs[now] = self._forward(state, state["recent"], vectors[now], position + step, task["speaker"])
+            samples[now] = sampling.draw(network.sampler, outputs[now], draws[now], float(task["temperature"]))
             self._remember(state, samples[now])
         return samples, outputs
 

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from vocoder.arrays import as_array
+from vocoder.audio import claimed_seconds, read_audio
 from vocoder.errors import require
 from vocoder.files import PathLike, reading, replacing
 from vocoder.formats import kaldi
@@ -16,8 +17,10 @@ from vocoder.formats.contents import contents_of, kind_of
 from vocoder.formats.hdf5 import Hdf5
 from vocoder.formats.npy import write_npy
 from vocoder.formats.stored import Stored
+from vocoder.mel.analysis import make_mel
 from vocoder.mel.arrays import FRAMES_FIRST
 from vocoder.mel.batches import split_batch
+from vocoder.mel.choice import choose_recipe
 from vocoder.mel.entries import Entry, find_entries
 from vocoder.mel.recipes import find_recipe
 from vocoder.model import Model
@@ -41,14 +44,24 @@ class SavedMel(NamedTuple):
 
 
 class MelFiles:
-    """Reads files for one model, until it is closed. A raw `cond_input.bin` cannot tell its own `batch`."""
+    """Reads files for one model, until it is closed. A raw `cond_input.bin` cannot tell its own `batch`.
+
+    With `analyses`, audio stands for its mel, in `recipe` and `stats`.
+    """
 
     def __init__(
-        self, model: Model, *, layout: str | None = None, recipe: Any = None, batch: int | None = None
+        self,
+        model: Model,
+        *,
+        layout: str | None = None,
+        recipe: Any = None,
+        stats: Any = None,
+        batch: int | None = None,
+        analyses: bool = False,
     ) -> None:
         self._model, self._layout, self._recipe, self._batch = model, layout, recipe, batch
         self.bins = model.bins if recipe is None else find_recipe(recipe, model.recipe).bins
-        self._hdf5 = Hdf5()
+        self._stats, self._analyses, self._hdf5 = stats, analyses, Hdf5()
 
     def read(self, path: PathLike, part: str = "", wanted: Container[int] | None = None) -> Iterator[SavedMel]:
         """One array is in memory at a time. Those whose numbers are not `wanted` have their shapes, but no values."""
@@ -67,6 +80,8 @@ class MelFiles:
         kind = kind_of(file)
         if kind == "raw" and not part:
             return [Entry(self._raw(file, size))]
+        if kind == "audio" and self._analyses and not part:
+            return [Entry(self._analysed(file, size), frames_first=True)]
         return _entries(file, size, kind, part, self._hdf5, self.bins)
 
     def close(self) -> None:
@@ -89,6 +104,17 @@ class MelFiles:
         require(array.size, f"it holds no values: its shape is {array.shape}")
         require(len(array) <= MAX_MELS, f"it holds over {MAX_MELS:,} mels; divide it")
         return split_batch(model, array, lengths=entry.lengths, layout=layout, recipe=self._recipe)
+
+    def _analysed(self, file: BinaryIO, size: int) -> Stored:
+        """Its length is an estimate until it has been read."""
+        recipe, stats = choose_recipe(self._model, self._recipe, self._stats)
+
+        def analyse() -> np.ndarray:
+            audio, rate = read_audio(file.name)
+            require(len(audio), "it holds no samples")
+            return make_mel(audio, rate, recipe, stats).T
+
+        return Stored((int(claimed_seconds(file, size) * recipe.sample_rate) // recipe.hop + 1, recipe.bins), analyse)
 
     def _raw(self, file: BinaryIO, size: int) -> np.ndarray:
         """From little-endian float32, [samples, layers, batch, 2H]. Mapped, since a second of it can be over 100 MB."""

@@ -1,5 +1,6 @@
 """From whatever names a model to the model."""
 
+import dataclasses
 import os
 
 from vocoder.errors import require
@@ -16,8 +17,14 @@ def load_model(
     max_dilation: int | None = None,
     embed_tanh: bool | None = None,
     sample_rate: int | None = None,
+    match_mel: bool | None = None,
 ) -> Model:
-    """None is the voice that ships. The options give what a folder of nv-wavenet's binaries does not hold."""
+    """None is the voice that ships. Three options give what a folder of nv-wavenet's binaries does not hold."""
+    model = _read(source, max_dilation, embed_tanh, sample_rate)
+    return model if match_mel is None else dataclasses.replace(model, match_mel=match_mel)
+
+
+def _read(source: ModelSource, max_dilation: int | None, embed_tanh: bool | None, sample_rate: int | None) -> Model:
     require(
         source is None or isinstance(source, Model | str | os.PathLike),
         f"a model is named by its path, not by a {type(source).__name__}",

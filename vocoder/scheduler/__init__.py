@@ -1,7 +1,7 @@
-"""Shares one engine among any number of calls and threads.
+"""The only thing that drives an engine. It shares one among any number of calls and threads.
 
-A caller's thread reads its mels and cuts them into segments (`batch`, `stream`). One thread a voice turns everybody's
-segments into rounds of work for the engine (`rounds`), whose length `pace` chooses, and wakes a stream's reader when
-its `player` needs more. The two sides meet only in queues, so neither a slow caller nor an interrupted one can leave
-the other side waiting on a lock.
+The core never blocks. A caller pushes frames into an `utterance`, and submits that as part of a call. One thread gives
+the utterances `slots` and runs them in `rounds`, whose length `pace` chooses, and calls back when there is audio to
+read. The two sides meet only in queues, so neither a slow caller nor an interrupted one can leave the other side
+waiting on a lock. `engine`, `batch` and `stream` are the ways of waiting for it.
 """

@@ -1,80 +1,131 @@
-"""The caller's side of one-shot synthesis, for one mel or any number."""
+"""One-shot synthesis, for one mel or any number, each whole or in parallel segments."""
 
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from vocoder.engine.backend import Utterance
+from vocoder.engine.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.mel.intake import Mel
-from vocoder.model import Model
-from vocoder.scheduler.jobs import Call, Cutter, Job, Segment, frames_in
-from vocoder.scheduler.rounds import Scheduler
+from vocoder.scheduler.scheduler import Scheduler
+from vocoder.scheduler.segments import Cutter, Joiner, Segment
+from vocoder.scheduler.utterance import NEVER, Call, Utterance, frames_in
 
 Key = TypeVar("Key")
-_SEGMENT = 1 << 17  # samples
-
-
-class Item(NamedTuple):
-    utterance: Utterance
-    mel: Mel  # converted a segment at a time, when its turn is near
+_PUSH = 1 << 17  # samples' worth of frames that are converted and pushed at once
+_GROUP = 256  # segments submitted at once, so that the engine need not wait while thousands are cut
+_PROGRESS_SECONDS = 0.1
 
 
 def run_batch(
-    scheduler: Scheduler, items: Iterable[tuple[Key, Item]], progress: Callable[[int], object] | None = None
+    scheduler: Scheduler,
+    mels: Iterable[tuple[Key, Mel, Sampling]],
+    *,
+    parallel: bool = False,
+    progress: Callable[[int], object] | None = None,
 ) -> Generator[tuple[Key, np.ndarray | VocoderError], None, None]:
-    """Yields each item's key with its audio, or with its own failure, as it ends. Closing it cancels the rest.
+    """Yields each mel's key with its audio, or with its own failure, as it ends. Closing it cancels the rest.
 
-    Items are drawn only far enough ahead to keep the slots full. `progress` is called on the caller's thread, about
-    once a round, with the number of samples made since its last call.
+    Mels are drawn only far enough ahead to keep the slots full. `progress` is called on the caller's thread, with the
+    number of samples made since its last call.
     """
-    model, ahead = scheduler.slots.model, 2 * scheduler.slots.backend.slots
-    call, waiting, reported = Call(watched=progress is not None), iter(items), 0
-    begun: dict[Job, tuple[Key, np.ndarray, Iterator[Segment]]] = {}
-    with scheduler.serving(call):
+    cutter, ahead = Cutter(scheduler.model) if parallel else None, 2 * scheduler.slots
+    push = frames_in(scheduler.model, _PUSH)
+    begun: dict[Utterance, _Take[Key]] = {}
+    finished = reported = 0
+    with scheduler.call() as call:
+        takes = (take for key, mel, sampling in mels for take in _Result(key, mel, call, push, cutter).takes(sampling))
         while True:
-            segments: list[Segment] = []
-            results: list[tuple[Key, np.ndarray | VocoderError]] = []
-            while call.ended:
-                segment = call.ended.popleft()
-                key, audio, rest = begun[segment.job]
-                if segment.error or segment.last:
-                    results.append((key, segment.error or audio))
-                    del begun[segment.job]
-                else:
-                    segments += itertools.islice(rest, 1)
-            for key, item in itertools.islice(waiting, ahead - len(begun)):
-                audio = _allocate(len(item.mel) * model.hop)
-                rest = _segments(model, item, audio)
-                if first := list(itertools.islice(rest, 2)):  # one to run, and one to follow it without a gap
-                    segments += first
-                    begun[first[0].job] = key, audio, rest
-                else:
-                    results.append((key, audio))
-            if segments:
-                scheduler.submit(call, segments)
-            if progress and (made := call.samples - reported):
-                reported += made
-                progress(made)
-            yield from results
-            if not results:
-                if not begun:
-                    return
-                scheduler.wait(call)
+            pushed, ended = [], []
+            while call.news:
+                if take := begun.get(utterance := call.news.popleft()):
+                    if utterance.ended:
+                        ended.append(begun.pop(utterance))
+                    elif utterance.idle or utterance.made >= utterance.wake_at:
+                        pushed.append(take.push())
+            fresh = list(itertools.islice(takes, min(ahead - len(begun), _GROUP if parallel else ahead)))
+            begun |= {take.utterance: take for take in fresh}
+            if pushed or fresh:
+                scheduler.submit(call, pushed + [take.push() for take in fresh])
+            if progress:
+                finished += sum(take.samples() for take in ended)
+                made = finished + sum(take.samples() for take in begun.values())
+                progress(made - reported)
+                reported = made
+            for take in ended:
+                if (outcome := take.result.accept(take)) is not None:
+                    yield take.result.key, outcome
+            if not begun:
+                return
+            if not fresh:
+                scheduler.wait(call, _PROGRESS_SECONDS if progress else None)
 
 
-def _allocate(samples: int) -> np.ndarray:
-    try:
-        return np.empty(samples, np.float32)
-    except MemoryError:
-        raise VocoderError(f"there is no memory for {samples} samples of audio; stream() needs little") from None
+class _Result(Generic[Key]):
+    """One mel's audio, as its takes come in."""
+
+    def __init__(self, key: Key, mel: Mel, call: Call, push: int, cutter: Cutter | None) -> None:
+        self.key, self.mel, self.call, self.push_frames = key, mel, call, push
+        self._missing, self._failed, hop = len(mel), False, call.timing.hop
+        try:
+            self._audio = np.empty(len(mel) * hop, np.float32)
+        except MemoryError:
+            raise VocoderError(f"there is no memory for {len(mel) * hop} samples; stream() needs little") from None
+        self._cutter = cutter if cutter and len(mel) > cutter.longest else None
+        self._joiner = self._cutter and Joiner(self._cutter, self._audio, hop)
+
+    def takes(self, sampling: Sampling) -> Iterator["_Take[Key]"]:
+        if self._cutter is None:
+            yield _Take(self, Segment(0, 0, len(self.mel), len(self.mel)), sampling, self._audio)
+            return
+        for segment in self._cutter.segments(self.mel):
+            if not self._failed:
+                audio = np.empty((segment.last - segment.first) * self.call.timing.hop, np.float32)
+                yield _Take(self, segment, sampling, audio)
+
+    def accept(self, take: "_Take[Key]") -> np.ndarray | VocoderError | None:
+        """What the caller is to be given, if this take settles that."""
+        if self._failed:
+            return None
+        if take.utterance.error:
+            self._failed = True
+            return take.utterance.error
+        if self._joiner:
+            self._joiner.add(take.segment, take.audio)
+        self._missing -= take.segment.stop - take.segment.start
+        return None if self._missing else self._audio
 
 
-def _segments(model: Model, item: Item, audio: np.ndarray) -> Iterator[Segment]:
-    cutter, length = Cutter(model, item.utterance, audio), len(item.mel)
-    step = frames_in(model, _SEGMENT)
-    for start in range(0, length, step):
-        if segment := cutter.cut(item.mel[start : start + step], last=start + step >= length):
-            yield segment
+class _Take(Generic[Key]):
+    """The utterance that speaks one segment of a mel, or all of it."""
+
+    def __init__(self, result: _Result[Key], segment: Segment, sampling: Sampling, audio: np.ndarray) -> None:
+        self.result, self.segment, self.audio = result, segment, audio
+        timing = result.call.timing
+        self._next = max(segment.first - timing.behind, 0)
+        self._stop = min(segment.last + timing.ahead, len(result.mel))
+        self.utterance = Utterance(
+            result.call,
+            sampling,
+            audio=audio,
+            first=segment.first * timing.hop,
+            context=segment.first - self._next,
+            length=len(audio),
+        )
+
+    def push(self) -> Utterance:
+        """Its next frames. It will ask for more while half of these are left."""
+        utterance, timing = self.utterance, self.result.call.timing
+        start, count = self._next, self.result.push_frames
+        self._next = min(start + count, self._stop)
+        utterance.push(self.result.mel[start : self._next], last=self._next == self._stop)
+        complete = utterance.feed.ready == utterance.feed.length
+        utterance.wake_at = NEVER if complete else utterance.feed.ready - count * timing.hop // 2
+        return utterance
+
+    def samples(self) -> int:
+        """That it has made of its result so far."""
+        hop, (first, start, stop, _) = self.result.call.timing.hop, self.segment
+        return min(max(self.utterance.made - (start - first) * hop, 0), (stop - start) * hop)

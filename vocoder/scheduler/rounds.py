@@ -1,282 +1,178 @@
-"""The scheduler's thread, which runs everybody's segments in rounds, and the handle through which callers reach it."""
+"""The scheduler's thread: it reads its inbox, begins a round, delivers one, and so on."""
 
-import atexit
-import contextlib
-import itertools
 import threading
 import time
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from queue import Empty, SimpleQueue
+from collections import deque
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
 from typing import NamedTuple
 
-from vocoder.engine.backend import Utterance
-from vocoder.engine.slots import Slots
+import numpy as np
+
+from vocoder.engine.backend import HAS_ARRAYS, KEEPS_OUTPUTS, Backend, Buffer, Outcome, Round
+from vocoder.engine.timing import Timing
 from vocoder.errors import VocoderError
-from vocoder.scheduler import pace
-from vocoder.scheduler.jobs import Call, Job, Segment
-from vocoder.scheduler.player import Player
-
-_TURN = 8  # rounds for which calls keep their slots while others have none; a change of turn copies their state
-_COMPANY = 1.0  # seconds after two calls last met, during which more are expected
-_LINGER = 0.2  # of a round: how long it may be held for callers who have just been answered
+from vocoder.scheduler.pace import Pace
+from vocoder.scheduler.slots import Slots
+from vocoder.scheduler.tasks import next_tasks
+from vocoder.scheduler.utterance import Call, Utterance
 
 
-class Scheduler:
-    """Any thread may use it. Its own thread does not refer to it, and ends when it is closed or dropped."""
+class _Flight(NamedTuple):
+    """A round that has begun. Each field but the last two has an entry for each task."""
 
-    def __init__(self, slots: Slots) -> None:
-        self.slots = slots
-        self.starting: set[Call] = set()  # streams whose readers wait for their first audio; they keep it themselves
-        self._rounds = _Rounds(slots)
-        self._rounds.start()
-        weakref.finalize(self, self._rounds.stop).atexit = False
-        # Last registered, first run: the thread must be out of the engine before anything else tears that down.
-        atexit.unregister(_stop_at_exit)
-        atexit.register(_stop_at_exit)
-
-    @contextlib.contextmanager
-    def serving(self, call: Call) -> Iterator[None]:
-        """However the block ends, the call's work stops and its slots are freed."""
-        try:
-            self.submit(call, ())
-            yield
-        finally:
-            self.cancel(call)
-
-    def submit(self, call: Call, segments: Sequence[Segment]) -> None:
-        """The segments enter a round together."""
-        self.check(call)
-        self._rounds.inbox.put(partial(self._rounds.admit, call, segments))
-
-    def cancel(self, call: Call) -> None:
-        """Never waits, so a finaliser may call it."""
-        if not self._rounds.stopped:
-            self._rounds.inbox.put(partial(self._rounds.dismiss, call))
-
-    def wait(self, call: Call) -> None:
-        """Until the call may have moved on."""
-        self.check(call)  # if the thread has not stopped by now, it has yet to see this call, and will wake it
-        call.wait()
-        self.check(call)
-
-    def check(self, call: Call | None = None) -> None:
-        if self._rounds.stopped:
-            if self._rounds.exiting and threading.current_thread().daemon:
-                raise SystemExit  # ends it quietly: a traceback printed during shutdown can abort the interpreter
-            raise VocoderError("this voice is closed; load it again")
-        self.slots.check_usable()
-        if call and (error := call.error):  # each caller gets an exception of its own, with its own traceback
-            known = isinstance(error, VocoderError)
-            raise VocoderError(str(error) if known else f"the engine failed: {error!r}") from error
-
-    def close(self) -> None:
-        """Waits for the round in progress. Calls that are waiting fail."""
-        self._rounds.stop()
-        if threading.current_thread() is not self._rounds:  # where a collection may run a caller's __del__
-            self._rounds.join()
-            self.slots.close()
-
-
-class _Round(NamedTuple):
-    parts: dict[Call, list[tuple[Segment, int]]]  # how many samples of which segments
+    utterances: list[Utterance]
+    tasks: np.ndarray
+    rows: np.ndarray  # of the slots' table, as they are after it
     began: float
-    end: Callable[[], dict[Utterance, VocoderError]]
+    end: Callable[[], Outcome]
 
 
-class _Rounds(threading.Thread):
-    """Other threads touch only `inbox`, `stop` and the two flags."""
+class Rounds(threading.Thread):
+    """Other threads put calls of `admit`, `dismiss` and `dump` in the inbox. They may `stop` it, and read fields."""
 
-    def __init__(self, slots: Slots) -> None:
+    def __init__(self, backend: Backend, timing: Timing) -> None:
         super().__init__(name="vocoder-scheduler", daemon=True)
         self.inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.stopped = self.exiting = False
-        self._slots = slots
-        self._pace = pace.Pace(slots.model.hop, slots.backend.window)
-        self._streams: dict[Call, Player] = {}  # open, whether or not they have frames
-        self._queue: dict[Call, None] = {}  # calls with work; those at the front run
-        self._turn = 0
-        self._company_until = self._delivered_at = 0.0
-        self._ahead: _Round | None = None  # begun, and not yet delivered
+        self._backend, self._timing = backend, timing
+        self._slots, self._pace = Slots(backend), Pace(timing.hop)
+        self.samples = 0
+        self._flights: deque[_Flight] = deque()
+        self._delivered_at = 0.0
 
     def stop(self) -> None:
         self.stopped = True
         self.inbox.put(lambda: None)
 
     def run(self) -> None:
+        busy = False
         try:
             while not self.stopped:
                 try:
-                    self._read_inbox()
-                    if (self._queue or self._ahead) and not self.stopped:
-                        self._round()
+                    for _ in range(self.inbox.qsize() or not busy):
+                        self.inbox.get()()
+                    busy = not self.stopped and self._step()
                 except Exception as error:
                     self._fail_all(error)
         finally:
             self.stopped = True
             while not self.inbox.empty():
                 self.inbox.get()()
-            for call in (*self._queue, *self._streams):
+            for call in list(self._slots.calls):
                 self.dismiss(call)
-            self._ahead = None
-            del self._slots  # whoever keeps a finished thread need not keep the engine
+            self._backend.close()
+            del self._backend, self._slots, self._flights  # whoever keeps a finished thread need not keep the engine
 
-    def admit(self, call: Call, segments: Sequence[Segment]) -> None:
-        if call.dismissed:
+    def admit(self, call: Call, utterances: Sequence[Utterance]) -> None:
+        if call.cancelled or call.error:
             return
-        if call.live:
-            self._streams.setdefault(call, Player())
-        for segment in segments:
-            job = segment.job
-            if not job.failed:
-                job.segments.append(segment)
-                call.jobs.add(job)
-                call.runnable[job] = self._queue[call] = None
+        self._slots.calls.add(call)
+        for utterance in utterances:
+            if utterance.idle:
+                self._tell(utterance)
+            else:
+                self._slots.admit(utterance)
 
     def dismiss(self, call: Call) -> None:
-        call.dismissed = True
-        for job in list(call.jobs):
-            self._retire(call, job)
-        self._queue.pop(call, None)
-        self._streams.pop(call, None)
+        self._slots.dismiss(call)
+        call.news.clear()
         call.wake()
 
+    def dump(self, call: Call, slot: int, buffers: dict[str, Buffer]) -> None:
+        position = int(self._slots.table["next"][slot]) + self._timing.priming
+        try:
+            buffers |= self._backend.buffers(slot, position)
+        except Exception as error:
+            call.error = error
+        call.wake()
+
+    def _step(self) -> bool:
+        """Returns whether there was a round. A GPU may be given the next before the last is delivered."""
+        flights = self._flights
+        if not (flights or self._begin()):
+            return False
+        if self._backend.overlaps and self._pace.may_overlap(self._slots.calls, len(flights[0].tasks)):
+            self._begin()
+        self._deliver(flights[0])
+        flights.popleft()
+        return True
+
+    def _begin(self) -> bool:
+        slots = self._slots
+        slots.share()
+        runnable = slots.runnable()
+        runnable[np.flatnonzero(runnable & (slots.table["task"]["flags"] & KEEPS_OUTPUTS > 0))[1:]] = False
+        if not len(chosen := np.flatnonzero(runnable)):
+            return False
+        began, rows, numbers = time.perf_counter(), slots.table[chosen], chosen.tolist()
+        utterances = [slots.holders[slot] for slot in numbers]
+        tasks, first_frames = next_tasks(self._timing, rows, chosen, self._steps(utterances))
+        windows = zip(numbers, first_frames.tolist(), (first_frames + tasks["frames"]).tolist(), strict=True)
+        mels = [slots.mels[slot][first:stop] for slot, first, stop in windows]
+        arrays = {
+            index: utterances[index].arrays.cut(rows["next"][index], tasks["steps"][index])
+            for index in np.flatnonzero(tasks["flags"] & HAS_ARRAYS).tolist()
+        }
+        self._flights.append(_Flight(utterances, tasks, rows, began, self._backend.start(Round(tasks, mels, arrays))))
+
+        rows["next"] += tasks["steps"]
+        slots.table["next"][chosen] = rows["next"]
+        for index in np.flatnonzero(rows["next"] == rows["feed"]["length"]).tolist():
+            slots.release(utterances[index])  # already, so that its successor is in the very next round
+        return True
+
+    def _steps(self, utterances: list[Utterance]) -> int:
+        count, first = len(utterances), utterances[0]
+        window = self._backend.most_steps(count)
+        if count == 1 and first.call.live and not first.made:
+            first_chunk = ((self._timing.delay or 0) + 1) * self._timing.hop
+            return self._pace.at_least(first_chunk, count, window)
+        return self._pace.steps(count, self._pace.aim(self._slots.calls, queue=bool(self._slots.queue)), window)
+
+    def _deliver(self, flight: _Flight) -> None:
+        audio, failed = flight.end()
+        utterances, steps, reached = flight.utterances, flight.tasks["steps"], flight.rows["next"]
+        now = time.perf_counter()
+        self._pace.record(now - max(flight.began, self._delivered_at), int(steps.max()), int(steps.sum()))
+        self._delivered_at = now
+        self.samples += int(steps[reached > 0].sum())
+
+        for index in np.flatnonzero(failed).tolist():
+            if not (utterance := utterances[index]).error:
+                utterance.reached = max(int(reached[index]), 0)
+                utterance.error = self._overflow(utterance.reached)
+                self._tell(utterance)
+        values, starts = audio.data, flight.tasks["first_heard"]
+        stops = starts + flight.tasks["heard"]
+        for utterance, start, stop in zip(utterances, starts.tolist(), stops.tolist(), strict=True):
+            if not utterance.error:
+                utterance.receive(values[start:stop])
+                if utterance.made >= utterance.wake_at:
+                    self._tell(utterance)
+        for index in np.flatnonzero(reached == flight.rows["feed"]["ready"]).tolist():
+            utterances[index].reached = int(reached[index])
+            self._tell(utterances[index])
+
+    def _tell(self, utterance: Utterance) -> None:
+        if utterance.ended:
+            self._slots.release(utterance)
+        if not utterance.call.cancelled:
+            utterance.call.news.append(utterance)
+            utterance.call.wake()
+
     def _fail_all(self, error: Exception) -> None:
-        for call in list(self._queue):
+        """All the calls that are waiting for the engine."""
+        begun = [utterance for flight in self._flights for utterance in flight.utterances]
+        self._flights.clear()
+        busy = {utterance.call for utterance in (*begun, *self._slots.holders.values()) if not utterance.idle}
+        for call in busy.union(self._slots.queue):
             call.error = error
             self.dismiss(call)
 
-    def _read_inbox(self) -> None:
-        if not self._queue and not self._ahead:
-            self.inbox.get()()
-        for _ in range(self.inbox.qsize()):
-            self.inbox.get()()
-
-    def _round(self) -> None:
-        """A GPU is given the next round before the last is delivered, unless somebody may be kept waiting by that."""
-        earlier, self._ahead = self._ahead, None
-        if earlier is None:
-            earlier = self._begin()
-        if self._slots.backend.overlaps and not self._streams and time.perf_counter() >= self._company_until:
-            self._ahead = self._begin()
-        if earlier is not None:
-            self._deliver(earlier)
-
-    def _begin(self) -> _Round | None:
-        shares, slots = self._share(), self._slots
-        steps = self._pace.steps(sum(len(jobs) for _, jobs in shares), self._seconds(shares))
-        grain = slots.model.hop if steps >= slots.model.hop else 1
-        works = []
-        parts: dict[Call, list[tuple[Segment, int]]] = {}
-        for call, jobs in shares:
-            for job in jobs:
-                for segment in job.segments:
-                    if (begun := segment.begun) < len(segment.audio):
-                        audio = segment.audio[begun : begun + steps - begun % grain]
-                        work = slots.work(job.utterance, segment.mel, segment.start + begun, len(audio))
-                        work.audio, segment.begun = audio, begun + len(audio)
-                        works.append(work)
-                        parts.setdefault(call, []).append((segment, len(audio)))
-                        break
-        return _Round(parts, time.perf_counter(), slots.begin(works)) if works else None
-
-    def _deliver(self, round: _Round) -> None:
-        failures = round.end()
-        now = time.perf_counter()
-        taken, self._delivered_at = now - max(round.began, self._delivered_at), now
-        made = [count for parts in round.parts.values() for _, count in parts]
-        self._pace.record(taken, max(made), sum(made))
-
-        served = [call for call in round.parts if call in self._queue]  # others have left since it began
-        for call in served:
-            wake = call.watched
-            for segment, count in round.parts[call]:
-                job = segment.job
-                if job.failed:
-                    continue
-                if failures and job.utterance in failures:
-                    job.failed, segment.error = True, failures[job.utterance]
-                else:
-                    segment.done += count
-                    call.samples += count
-                if segment.done == len(segment.audio) or job.failed:
-                    self._end_segment(call, job)
-                    wake = True
-            if not call.runnable:
-                del self._queue[call]
-            if call.live:
-                player, seconds = self._streams[call], call.samples / self._slots.model.sample_rate
-                if wake := wake or player.wants(seconds, now):
-                    player.give(seconds, now)
-            if wake:
-                call.wake()
-        self._take_turns(served)
-        if not self._streams and not self._ahead:
-            self._linger(sum(not call.runnable for call in served), taken)
-
-    def _share(self) -> list[tuple[Call, list[Job]]]:
-        """Equal shares of the slots; what a small call leaves goes to the larger ones.
-
-        A call's oldest jobs fill its share, so they keep their slots to their end, and few are ever parked.
-        """
-        free, shares = self._slots.backend.slots, []
-        calls = sorted(itertools.islice(self._queue, free), key=lambda call: len(call.runnable))
-        for index, call in enumerate(calls):
-            jobs = list(itertools.islice(call.runnable, free // (len(calls) - index)))
-            free -= len(jobs)
-            shares.append((call, jobs))
-        return shares
-
-    def _seconds(self, shares: list[tuple[Call, list[Job]]]) -> float:
-        if self._streams:
-            return 0 if any(call.live and not call.samples for call, _ in shares) else pace.STREAMING
-        if len(self._queue) > 1:
-            self._company_until = time.perf_counter() + _COMPANY
-        return pace.SHARED if time.perf_counter() < self._company_until else pace.ALONE
-
-    def _end_segment(self, call: Call, job: Job) -> None:
-        segment = job.segments.popleft()
-        if segment.last or job.failed:
-            self._retire(call, job)
-        elif not job.segments:
-            del call.runnable[job]
-        if not call.live:
-            call.ended.append(segment)
-
-    def _retire(self, call: Call, job: Job) -> None:
-        job.segments.clear()
-        call.jobs.discard(job)
-        call.runnable.pop(job, None)
-        self._slots.release(job.utterance)
-
-    def _take_turns(self, served: list[Call]) -> None:
-        self._turn += 1
-        if self._turn % _TURN == 0 and len(self._queue) > self._slots.backend.slots:
-            for call in served:
-                if call in self._queue:
-                    self._queue[call] = self._queue.pop(call)
-
-    def _linger(self, answered: int, taken: float) -> None:
-        """Threads that call in a loop are back in a moment. Started without them, rounds would stay half empty.
-
-        Missing a round costs only those threads, while waiting costs everyone, so the wait is scaled by their share.
-        """
-        if answered:
-            expected = len(self._queue) + answered
-            deadline = time.perf_counter() + _LINGER * min(taken, pace.ALONE) * answered / expected
-            with contextlib.suppress(Empty):
-                while (
-                    len(self._queue) < expected and not self._streams and (left := deadline - time.perf_counter()) > 0
-                ):
-                    self.inbox.get(timeout=left)()
-
-
-def _stop_at_exit() -> None:
-    """A daemon thread that is still inside an engine when the interpreter ends can abort the process."""
-    threads = [thread for thread in threading.enumerate() if isinstance(thread, _Rounds)]
-    for thread in threads:
-        thread.exiting = True
-        thread.stop()
-    for thread in threads:
-        thread.join()
+    def _overflow(self, sample: int) -> VocoderError:
+        narrow = self._backend.precision == "float16" and self._backend.device != "cpu"  # which narrows only weights
+        message = f"the network's activations overflowed {'float16' if narrow else 'float32'} before sample {sample}"
+        if narrow:
+            return VocoderError(f'{message}; load the model with precision="float32" (--precision float32)')
+        return VocoderError(f"{message}, and no precision is wider; check the model's weights and the mel's scale")

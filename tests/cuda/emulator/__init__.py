@@ -11,14 +11,10 @@ import numpy as np
 import pytest
 
 from vocoder.cuda.driver import Gpu
-from vocoder.cuda.source import STAGE_KERNELS, STAGE_THREADS
 
-ENTRIES = """
-extern "C" void run_condition_1(const void* argument) { condition_1(*(const Stage*)argument); }
-extern "C" void run_condition_4(const void* argument) { condition_4(*(const Stage*)argument); }
-extern "C" void run_generate(const void* argument) { generate(*(const Launch*)argument); }
-extern "C" const int size_of_condition_1 = sizeof(Stage), size_of_condition_4 = sizeof(Stage);
-extern "C" const int size_of_generate = sizeof(Launch);
+ENTRY = """
+extern "C" void run_NAME(const void* argument) { NAME(*(const decltype(argument_of(NAME))*)argument); }
+extern "C" const int size_of_NAME = sizeof(argument_of(NAME));
 """
 FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
 FLAGS += ["-fsanitize=alignment,bounds", "-fno-sanitize-recover"]
@@ -48,42 +44,43 @@ class EmulatedGpu(Gpu):
     def allocate_pinned(self, size):
         return np.full(size, 0xFF, np.uint8)
 
-    def zero(self, address, size):
+    def zero(self, address, size, queue=0):
         ctypes.memset(address, 0, size)
 
-    def upload(self, address, array):
+    def upload(self, address, array, queue=0):
         array = np.ascontiguousarray(array)
         ctypes.memmove(address, array.ctypes.data, array.nbytes)
 
-    def download(self, array, address):
+    def download(self, array, address, queue=0):
         assert array.flags.c_contiguous
         ctypes.memmove(array.ctypes.data, address, array.nbytes)
 
-    def new_marker(self):
+    def copy(self, to, source, size, queue=0):
+        ctypes.memmove(to, source, size)
+
+    def new_queue(self):
         return 0
 
-    def mark(self, marker):
+    def order(self, earlier, later):
         pass
 
-    def wait(self, marker=None):
+    def wait(self, queue=0):
         assert all((memory[:GUARD] == 0xFF).all() and (memory[-GUARD:] == 0xFF).all() for memory in self.allocations)
 
-    def load(self, source, plan):
+    def load(self, source, kernels):
+        entries = "".join(ENTRY.replace("NAME", name) for name in kernels)
         with tempfile.TemporaryDirectory() as folder:
             files = {**source.files, "ptx.cuh": Path(__file__).with_name("ptx.cuh").read_text()}
-            for name, text in (files | {"main.cpp": files[source.main] + ENTRIES}).items():
+            for name, text in (files | {"main.cpp": files[source.main] + entries}).items():
                 Path(folder, name).write_text(text)
             subprocess.run(["g++", *FLAGS, "main.cpp", "-o", "kernel.so"], cwd=folder, check=True)
             self._library = ctypes.CDLL(f"{folder}/kernel.so")
-        self._shapes = {
-            **dict.fromkeys(STAGE_KERNELS, (STAGE_THREADS, 0, 1, 1)),
-            "generate": (plan.threads, plan.shared_bytes, plan.cluster, plan.blocks),
-        }
+        self._kernels = kernels
 
     def launch(self, kernel, argument, grid):
         assert argument.nbytes == ctypes.c_int.in_dll(self._library, f"size_of_{kernel}").value
         entry = getattr(self._library, f"run_{kernel}")
-        self._library.emulate(entry, ctypes.c_void_p(argument.ctypes.data), *grid, *self._shapes[kernel])
+        self._library.emulate(entry, ctypes.c_void_p(argument.ctypes.data), *grid, *self._kernels[kernel])
 
     def close(self):
         self.allocations = []

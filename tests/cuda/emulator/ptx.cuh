@@ -12,11 +12,13 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <vector>
 
 using u32 = unsigned;
 using u64 = unsigned long long;
+using std::abs;
 using std::max;
 using std::min;
 
@@ -48,15 +50,22 @@ struct Warp {
   Barrier barrier;
   u32 values[2][32][6];
 };  // a lane can be one exchange ahead of another, never two
+struct alignas(128) Line {
+  Line() { std::memset(this, 0xFF, sizeof *this); }
+};
 struct Copy {
   uint4* to;
   const uint4* from;
   int group;
 };
+struct Product {
+  std::function<void()> run;
+  int group;
+};
 struct Block {
-  Barrier barrier;
+  Barrier barrier, warpgroup;
   bool votes[2];
-  std::vector<uint4> shared;
+  std::vector<Line> shared;
   Barrier* cluster;
   uint2 index;
 };
@@ -68,7 +77,8 @@ struct Thread {
   uint2 index;
   bool begun, ended;
   std::vector<Copy> copies;
-  int groups;
+  std::vector<Product> products;
+  int groups, product_groups;
 };
 
 inline Thread* current;
@@ -105,7 +115,7 @@ inline void run_together(std::vector<uint2> indices, int shared_bytes) {
   while (stacks.size() < threads.size()) stacks.emplace_back(new char[STACK]);
   for (size_t i = 0; i < blocks.size(); i++)  // shared memory starts as NaNs
     blocks[i] = {
-        {}, {}, std::vector<uint4>(shared_bytes / 16, {~0u, ~0u, ~0u, ~0u}), &clusters[i / cluster_size], indices[i]};
+        {}, {}, {}, std::vector<Line>((shared_bytes + 127) / 128), &clusters[i / cluster_size], indices[i]};
   ucontext_t prototype;
   getcontext(&prototype);
   for (size_t i = 0; i < threads.size(); i++) {
@@ -138,14 +148,14 @@ inline void fail(const char* message) { std::fputs(message, stderr), std::abort(
 
 struct Mbarrier {
   int bytes;
-  short expected, phase;
+  signed char needed, arrived, phase;
 };
 
-inline void count_bytes(u64* word, int bytes, int expected) {
+inline void count_bytes(u64* word, int bytes, int arrivals) {
   auto& barrier = *(Mbarrier*)word;
-  barrier.bytes += bytes, barrier.expected += expected;
-  if (barrier.expected > 1 || barrier.expected < 0) fail("a barrier was armed twice, or never initialised\n");
-  if (barrier.expected && !barrier.bytes) barrier = {0, 0, short(barrier.phase ^ 1)};
+  barrier.bytes += bytes, barrier.arrived += arrivals;
+  if (barrier.arrived > barrier.needed || barrier.needed < 0) fail("a barrier was armed twice, or never initialised\n");
+  if (barrier.arrived == barrier.needed && !barrier.bytes) barrier.arrived = 0, barrier.phase ^= 1;
 }
 
 constexpr int RANK_SHIFT = 24;
@@ -173,6 +183,8 @@ extern "C" void emulate(void (*kernel)(const void*), const void* argument, u32 c
     }
 }
 
+template <typename Argument> Argument argument_of(void (*kernel)(Argument));
+
 template <typename To, typename From> To bits_as(From from) {
   To to;
   std::memcpy(&to, &from, sizeof to);
@@ -183,6 +195,8 @@ inline int __float_as_int(float x) { return bits_as<int>(x); }
 inline float __uint_as_float(u32 x) { return bits_as<float>(x); }
 inline float __int_as_float(int x) { return bits_as<float>(x); }
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fdividef(float a, float b) { return a / b; }
+#define sinpif(x) float(std::sin(M_PI * (x)))
 #define cospif(x) float(std::cos(M_PI * (x)))
 template <typename T> T __ldg(const T* from) { return *from; }
 
@@ -210,6 +224,8 @@ template <typename T> T __shfl_up_sync(u32 mask, T value, int distance) {
 inline void* dynamic_shared_memory() { return emulator::current->block->shared.data(); }
 
 template <typename T> T settled(T value) { return __syncwarp(), value; }
+
+template <int N> void pin(float (&)[N]) {}
 
 inline u32 pack(float first, float second) {
   return bits_as<unsigned short>(_Float16(first)) | u32(bits_as<unsigned short>(_Float16(second))) << 16;
@@ -239,6 +255,17 @@ inline void mma(float (&sum)[4], uint4 a, u32 b0, u32 b1) {
   }
 }
 
+inline void mma_tf32(float (&sum)[4], uint4 a, u32 b0, u32 b1) {
+  auto& lanes = emulator::exchange({a.x, a.y, a.z, a.w, b0, b1});
+  int lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; i++) {
+    int row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;
+    for (int k = 0; k < 8; k++)
+      sum[i] += __uint_as_float(lanes[row % 8 * 4 + k % 4][row / 8 + k / 4 * 2] & ~0x1FFFu) *
+                __uint_as_float(lanes[column * 4 + k % 4][4 + k / 4] & ~0x1FFFu);
+  }
+}
+
 inline int warp_max(int value) {
   for (auto& lane : emulator::exchange({u32(value)})) value = max(value, int(lane[0]));
   return value;
@@ -265,18 +292,77 @@ inline ulonglong2 load_relaxed(const u64* from) { return emulator::yield(), *(co
 inline void prefetch(const void*) {}
 inline u64 nanoseconds() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
 
+inline u32 shared_address(const void* pointer) { return (const char*)pointer - (char*)dynamic_shared_memory(); }
 inline u32 remote_address(const void* pointer, int rank) {
-  return rank << emulator::RANK_SHIFT | u32((const char*)pointer - (char*)dynamic_shared_memory());
+  return rank << emulator::RANK_SHIFT | shared_address(pointer);
 }
 inline void cluster_sync() {
   emulator::wait(*emulator::current->block->cluster, emulator::cluster_size * emulator::block_size);
 }
-inline void init_barrier(u64* barrier) { *barrier = 0; }
+inline void init_barrier(u64* barrier, int arrivals = 1) { *(emulator::Mbarrier*)barrier = {0, char(arrivals)}; }
+inline void arrive(u64* barrier) { emulator::count_bytes(barrier, 0, 1); }
 inline void expect_bytes(u64* barrier, int bytes) { emulator::count_bytes(barrier, bytes, 1); }
 inline bool phase_ended(u64* barrier, int parity) {
   return emulator::yield(), ((emulator::Mbarrier*)barrier)->phase != parity;
 }
+inline bool remote_phase_ended(u64* barrier, int parity) { return phase_ended(barrier, parity); }
 template <typename Words> void store_remote(u32 to, u32 barrier, Words words) {
   *(Words*)emulator::in_cluster(to) = words;
   emulator::count_bytes((u64*)emulator::in_cluster(barrier), -int(sizeof words), 0);
+}
+
+inline void warpgroup_sync() { emulator::wait(emulator::current->block->warpgroup, 128); }
+template <int N> void grow_registers() {}
+template <int N> void shrink_registers() {}
+inline void publish_shared() {}
+
+// It lands at once, while a product reads as late as it may: so a place that is released too soon shows.
+inline void bulk_copy(void* to, const void* from, int bytes, u64* barrier) {
+  std::memcpy(to, from, bytes);
+  emulator::count_bytes(barrier, -bytes, 0);
+}
+
+inline void begin_products() {}
+inline void close_products() { emulator::current->product_groups++; }
+template <int N> void await_products() {
+  auto& products = emulator::current->products;
+  for (; !products.empty() && products[0].group < emulator::current->product_groups - N; products.erase(products.begin()))
+    products[0].run();
+}
+
+namespace emulator {
+
+// Columns k and k + 1 of a row, as the PTX manual lays out a K-major matrix with no swizzle.
+inline float2 described(u64 descriptor, int row, int k) {
+  auto field = [&](int bit) { return (descriptor >> bit & 0x3FFF) * 16; };
+  size_t at = field(0) + k / 8 * field(16) + row / 8 * field(32) + row % 8 * 16 + k % 8 * 2;
+  return unpack(*(u32*)((char*)dynamic_shared_memory() + at));
+}
+
+// a(which, k) is columns k and k + 1 of one of the thread's two rows.
+template <int N, typename A> void start_product(float (&sums)[N], A a, u64 b) {
+  auto run = [&sums, a, b] {
+    for (int k = 0; k < 16; k += 2) {
+      float2 inputs[2] = {a(0, k), a(1, k)};
+      for (int i = 0; i < N; i++) {
+        float2 weights = described(b, i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2, k), x = inputs[i / 2 % 2];
+        sums[i] += weights.x * x.x + weights.y * x.y;
+      }
+    }
+  };
+  current->products.push_back({run, current->product_groups});
+}
+
+}  // namespace emulator
+
+template <int N> void wgmma(float (&sums)[N], uint4 a, u64 b) {
+  auto& lanes = emulator::exchange({a.x, a.y, a.z, a.w});
+  u32 quad[4][4];
+  for (int i = 0; i < 16; i++) quad[i / 4][i % 4] = lanes[threadIdx.x % 32 / 4 * 4 + i / 4][i % 4];
+  emulator::start_product(sums, [quad](int which, int k) { return unpack(quad[k % 8 / 2][which + k / 8 * 2]); }, b);
+}
+
+template <int N> void wgmma(float (&sums)[N], u64 a, u64 b) {
+  int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
+  emulator::start_product(sums, [=](int which, int k) { return emulator::described(a, row + 8 * which, k); }, b);
 }

@@ -1,54 +1,43 @@
 """Chooses a kernel and its constants from a model's shape and a GPU's limits. Touches no GPU."""
 
 import dataclasses
-import math
 
 from vocoder.cuda.plans.batch import batch_plans
-from vocoder.cuda.plans.plan import Limits, Plan, round_up
+from vocoder.cuda.plans.float_ring import float_ring_plans
+from vocoder.cuda.plans.general import general_plan
+from vocoder.cuda.plans.plan import Kernel, Limits, Plan
 from vocoder.cuda.plans.ring import ring_plans
+from vocoder.cuda.plans.warpgroup import warpgroup_plans
 from vocoder.model import Shape
 
-__all__ = ["Limits", "Plan", "choose_plan", "default_streams"]
+__all__ = ["Kernel", "Limits", "Plan", "choose_plan", "default_precision", "default_streams", "ranked_plans"]
 
-MAX_TUNED_TAPS, MAX_TUNED_OUTPUTS = 8, 2048
-DEFAULT_STREAMS = 64
-EVEN_STREAMS = 512  # with fewer slots a lone stream's speed counts for more; with more, a full engine's
+PLANNERS = (ring_plans, float_ring_plans, batch_plans, warpgroup_plans)
+DEFAULT_STREAMS = {128: 1.01, 64: 1.1, 32: 1.1, 16: 1.1}  # and how much slower each may make a lone stream
+# With fewer slots a lone stream's speed counts for more; with more, a full engine's. Float32's rings fill sooner.
+EVEN_STREAMS = {"float16": 512, "float32": 64}
+
+
+def ranked_plans(shape: Shape, precision: str, streams: int, limits: Limits) -> list[Plan]:
+    """Every layout that fits, the best by estimate first."""
+    arguments, weight = (shape, precision, streams, limits), (streams / EVEN_STREAMS[precision]) ** 2
+    plans = [*(plan for planner in PLANNERS for plan in planner(*arguments)), general_plan(*arguments)]
+    return sorted(plans, key=lambda plan: plan.lone_cycles + weight * plan.full_cycles)
 
 
 def choose_plan(shape: Shape, precision: str, streams: int, limits: Limits) -> Plan:
-    """Of the tuned layouts that fit, the fastest."""
+    best, *others = ranked_plans(shape, precision, streams, limits)
+    reason = f"by estimate the fastest for up to {streams} streams" if others else "no other kernel fits this model"
     room = f"{limits.sms} SMs with {limits.shared_bytes // 1024} KB of shared memory each"
-    if precision != "float16":
-        reason = "the tuned kernels are float16 only"
-    elif shape.K > MAX_TUNED_TAPS or shape.O > MAX_TUNED_OUTPUTS:
-        reason = f"the tuned kernels take up to {MAX_TUNED_TAPS} taps and {MAX_TUNED_OUTPUTS} outputs"
-    elif plans := [*ring_plans(shape, streams, limits), *batch_plans(shape, streams, limits)]:
-        best = min(plans, key=lambda plan: plan.lone_cycles + plan.full_cycles * (streams / EVEN_STREAMS) ** 2)
-        reason = f"by estimate the fastest for up to {streams} streams on {room}"
-        return dataclasses.replace(best, summary=f"{best.summary}: {reason}")
-    else:
-        reason = f"no tuned kernel fits this model on {room}"
-    return _general_plan(shape, precision, streams, limits, reason)
+    return dataclasses.replace(best, summary=f"{best.summary}: {reason} on {room}")
+
+
+def default_precision(limits: Limits) -> str:
+    """Without the tensor cores that the float16 kernels use, the float32 ring is the fastest."""
+    return "float16" if limits.capability >= (7, 5) else "float32"
 
 
 def default_streams(shape: Shape, precision: str, limits: Limits) -> int:
-    """Fewer than usual only for a model so large that more streams' messages would crowd its weights off the chip."""
-    counts = (DEFAULT_STREAMS, DEFAULT_STREAMS // 2, DEFAULT_STREAMS // 4)
-    cycles = {count: choose_plan(shape, precision, count, limits).lone_cycles for count in counts}
-    return next(count for count in counts if cycles[count] <= 1.1 * min(cycles.values()))
-
-
-def _general_plan(shape: Shape, precision: str, streams: int, limits: Limits, reason: str) -> Plan:
-    padded = shape._replace(**{name: round_up(getattr(shape, name), 8) for name in "RHSMOC"})
-    L, K, R, H, S, M, O, C, *_ = padded  # noqa: E741
-    weight_bytes = (L * H * (2 * K * R + 2 * C + R + S) + M * (S + O)) * (2 if precision == "float16" else 4)
-    cycles = weight_bytes / 30 + 2000 * L
-    return Plan(
-        kernel="general",
-        summary=f"the general kernel, a block for each stream: {reason}",
-        precision=precision,
-        shape=padded,
-        threads=512,
-        lone_cycles=cycles,
-        full_cycles=cycles * math.ceil(streams / limits.sms),
-    )
+    """More streams' messages can crowd a large model's weights off the chip."""
+    cycles = {count: choose_plan(shape, precision, count, limits).lone_cycles for count in DEFAULT_STREAMS}
+    return next(count for count, slack in DEFAULT_STREAMS.items() if cycles[count] <= slack * min(cycles.values()))

@@ -3,23 +3,29 @@
 import math
 from collections.abc import Iterator
 
-from vocoder.cuda.plans.plan import CHUNK_REGISTERS, GROUP, MMA_CYCLES, Limits, Plan, round_up, vectors_bytes
+from vocoder.cuda.plans.mma import CHUNK_REGISTERS, GROUP, MMA_CYCLES, WARPS, MmaPlan, takes_mma
+from vocoder.cuda.plans.plan import Kernel, Limits, Plan, padded, vectors_bytes, weight_count
 from vocoder.model import Shape
 
 MAX_SUMS = 80  # registers of a thread's accumulators
 REGISTERS = 168  # for accumulators and fetched weights together: what the rest leaves free without spilling
-SM_BYTES, L2_BYTES_AN_SM = 52, 40  # a cycle: what L2 gives one SM, and each when all ask
+SM_BYTES, L2_BYTES_AN_SM = 52, 40  # a cycle, by the time of a step: what L2 gives one SM, and each when all ask
 
 
-def batch_plans(shape: Shape, streams: int, limits: Limits) -> Iterator[Plan]:
-    multiples = {"R": 64, "H": 64, "S": 64, "M": 128, "O": 128, "C": 32}
-    padded = shape._replace(**{name: round_up(getattr(shape, name), size) for name, size in multiples.items()})
-    L, K, R, H, S, M, O, C, *_ = padded  # noqa: E741
-    weights = L * H * (2 * K * R + 2 * C + R + S) + M * (S + O)
+class BatchPlan(MmaPlan):
+    source = "batch"
+
+
+def batch_plans(shape: Shape, precision: str, streams: int, limits: Limits) -> Iterator[Plan]:
+    if not takes_mma(shape, precision, limits):
+        return
+    wide = padded(shape, R=64, H=64, S=64, M=128, O=128, C=32)
+    L, K, R, H, S, M, O, C, *_ = wide  # noqa: E741
+    weights = weight_count(wide)
     for groups in (1, 2, 3, 4):
         gate_sums, other_sums = groups * H // 8, groups * (R + S) // 16
         batches = [R // 2] * (1 + 2 * max(K - 1, 1)) + [H // 2, H // 2, C // 2, M // 2, max(S // 2, O)]
-        shared_bytes = groups * sum(map(vectors_bytes, batches)) + 4 * (L * (2 * H + R) + S)
+        shared_bytes = groups * sum(vectors_bytes(words, GROUP) for words in batches) + 4 * (L * (2 * H + R) + S)
         if max(gate_sums, other_sums, groups * max(M, O) // 32) > MAX_SUMS or shared_bytes > limits.shared_bytes:
             continue
         tap, condition = _held(REGISTERS - gate_sums, (K * H // 32, R // 32), (H // 32, C // 32))
@@ -36,18 +42,17 @@ def batch_plans(shape: Shape, streams: int, limits: Limits) -> Iterator[Plan]:
         }
 
         blocks = math.ceil(streams / groups / GROUP)
-        alone = 2 * weights / SM_BYTES + groups * (
-            weights / 256 * MMA_CYCLES / 4
-        )  # they were measured to overlap little
-        yield Plan(
-            kernel="batch",
+        # The loads and the products were measured to overlap little.
+        alone = 2 * weights / SM_BYTES + groups * weights / 256 * MMA_CYCLES / 4
+        yield BatchPlan(
             summary=f"the batch kernel, {groups * GROUP} streams an SM",
-            shape=padded,
+            precision=precision,
+            shape=wide,
+            kernel=Kernel(32 * WARPS, shared_bytes),
             lone_cycles=alone,
             full_cycles=max(alone * math.ceil(blocks / limits.sms), 2 * weights * blocks / limits.sms / L2_BYTES_AN_SM),
-            shared_bytes=shared_bytes,
             capacity=groups * GROUP,
-            constants={"GROUPS": groups, "CONDITION_COLUMNS": shape.C}
+            constants={"GROUP": GROUP, "GROUPS": groups, "CONDITION_COLUMNS": shape.C}
             | {f"{name}_HELD": chunks for name, chunks in held.items()},
         )
 

@@ -1,14 +1,15 @@
-"""What a GPU offers, and what is decided for a model on it."""
+"""What a GPU offers, and what is decided for a model on it. A kernel is one source file and one kind of plan."""
 
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
-from vocoder.model import Shape
+import numpy as np
 
-WARPS = GROUP = 8  # of a tensor-core kernel's block; streams that share an mma
-CHUNK_REGISTERS, CHUNK_BYTES = 8, 1024  # of 16 x 32 weights, held by one warp
-MMA_CYCLES = 7  # for which an mma occupies one of an SM's four tensor cores. All costs are Hopper's
+from vocoder.model import Network, Shape
+
+HOPPER = (9, 0)  # where every estimate of cycles was measured. `vocoder bench --plans` times them again
 
 
 @dataclass(frozen=True)
@@ -18,35 +19,78 @@ class Limits:
     sms: int
     shared_bytes: int  # that one block may have
     clusters: Mapping[int, int]  # by size, how many fit at once with an SM to each block; empty without clusters
+    hertz: float = 1.98e9  # of its SMs, at most
+    watchdog: bool = False  # it drives a display, so the system ends a launch that lasts seconds
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    kernel: str  # "ring", "batch" or "general"
-    summary: str
-    precision: str = "float16"
-    shape: Shape  # padded
-    threads: int = 32 * WARPS
-    lone_cycles: float  # estimated, for a step of one stream
-    full_cycles: float  # the same with every slot busy
+class Kernel(NamedTuple):
+    """How one is launched."""
+
+    threads: int
     shared_bytes: int = 0
-    capacity: int = 1  # streams of a block, or of a ring
-    rings: int = 0
-    blocks: int = 1  # of one ring
     cluster: int = 1
-    mailbox_bytes: int = 0  # of one ring
-    constants: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    together: int = 1  # blocks that wait for each other
 
     @property
     def cooperative(self) -> bool:
         """A cluster's blocks are sure to run together. Any others that wait for each other need the driver's word."""
-        return self.blocks > self.cluster
+        return self.together > self.cluster
 
 
-def vectors_bytes(words: int) -> int:
-    """Of `Vectors` in matrix.cuh."""
-    return 4 * (GROUP * ((words + 15) // 32 * 32 + 16) + 32)
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """As it stands, for a kernel whose blocks wait for nothing, and whose matrices are stored row by row."""
+
+    source: ClassVar[str]  # in kernels/cuda
+    activation: ClassVar[type] = np.float32  # of histories and conditioning
+    architecture_suffix: ClassVar[str] = ""
+
+    summary: str
+    precision: str
+    shape: Shape  # padded
+    kernel: Kernel
+    lone_cycles: float  # estimated, for a step of one stream
+    full_cycles: float  # the same with every slot busy
+    capacity: int = 1  # streams of a block
+    constants: Mapping[str, int] = dataclasses.field(default_factory=dict)  # for config.h
+
+    @property
+    def workspace_bytes(self) -> int:
+        """Of device memory through which its blocks talk."""
+        return 0
+
+    @property
+    def resident_streams(self) -> int:
+        """The fewest streams that occupy all the blocks that must run at once."""
+        return 1
+
+    def spread(self, streams: int) -> int:
+        """How many of a launch's streams go to each block, or to each set of blocks that run together."""
+        return self.capacity
+
+    def derived(self, network: Network) -> dict[str, np.ndarray]:
+        """Weights that it computes from the model's, by their fields in launch.cuh."""
+        return {}
+
+    def arrange(self, name: str, matrices: np.ndarray) -> np.ndarray:
+        """The values of [matrices, rows, columns], in the order in which the kernel reads each matrix."""
+        return matrices
 
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
+
+
+def padded(shape: Shape, **multiples: int) -> Shape:
+    return shape._replace(**{name: round_up(getattr(shape, name), size) for name, size in multiples.items()})
+
+
+def weight_count(shape: Shape) -> int:
+    """That a step reads."""
+    L, K, R, H, S, M, O, C, *_ = shape  # noqa: E741
+    return L * H * (2 * K * R + 2 * C + R + S) + M * (S + O)
+
+
+def vectors_bytes(words: int, group: int) -> int:
+    """Of `Vectors` in vectors.cuh."""
+    return 4 * (group * ((words + 15) // 32 * 32 + 16) + 32)

@@ -5,25 +5,46 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from vocoder.cuda.plans.plan import (
-    CHUNK_BYTES,
-    CHUNK_REGISTERS,
-    GROUP,
-    MMA_CYCLES,
-    WARPS,
-    Limits,
-    Plan,
-    round_up,
-    vectors_bytes,
-)
-from vocoder.model import Shape
+import numpy as np
 
-WEIGHT_REGISTERS = 152  # of a thread's 255: what the rest of a stage leaves free without spilling
-HEAD_REGISTERS = 128
-NEAR_HOP, FAR_HOP = 130, 800  # cycles, inside a cluster and through L2
+from vocoder.cuda.plans.links import FAR_HOP, NEAR_HOP, LinkedPlan, Rings, layers_an_sm
+from vocoder.cuda.plans.mma import CHUNK_BYTES, CHUNK_REGISTERS, GROUP, MMA_CYCLES, WARPS, MmaPlan, takes_mma
+from vocoder.cuda.plans.plan import Kernel, Limits, Plan, round_up, vectors_bytes
+from vocoder.model import Network, Shape
+
+# A thread's registers for weights, of its 255: the most with which the named shapes compile without spills.
+STAGE_REGISTERS, HEAD_REGISTERS = 152, 128
+TILE_COST = 6  # for each tile of residual or skip sums past the first three
+TEAM_BONUS = 8  # a team's block works out its addresses again in each turn
+WIDE_COST, VERY_WIDE_COST = 16, 32  # of holding a layer's input: over 64 channels in one block, and over 128 in any
+
+# Cycles of a lone stream, by reads of the clock in the kernel.
+LAYER = 180  # its gate and its barrier
+JOINING_PARTS = 250
+EACH_FURTHER_RECEIVER = 60  # of a team, in every hop
+HEAD = 1200  # beyond its products: the draw, the embedding and their barriers
+SHARED_MMA = 4  # for which an mma's weights occupy shared memory
+SHARED_LATENCY, L2_LATENCY = 12, 100  # of those weights, for a warp that has only one or two loads in flight
+# Fitted to the time of a step with every slot busy.
+TURN, POLLS = 4000, 3000  # a full group's histories and bookkeeping, and what it adds to collect messages from L2
+FULL_GROUP = 1.4  # its lap over a lone stream's
 
 
-def ring_plans(shape: Shape, streams: int, limits: Limits) -> Iterator[Plan]:
+class RingPlan(LinkedPlan, MmaPlan):
+    source = "ring"
+
+    def derived(self, network: Network) -> dict[str, np.ndarray]:
+        """Each layer's newest tap times the residual of the layer before."""
+        newest, before = network.taps[:, -1].astype(np.float32), np.arange(network.shape.L) - 1
+        folded = newest @ network.residual[before].astype(np.float32)
+        folded_bias = (newest @ network.residual_bias[before, :, None].astype(np.float32))[..., 0]
+        folded[0] = folded_bias[0] = 0
+        return {"folded": folded, "folded_bias": folded_bias}
+
+
+def ring_plans(shape: Shape, precision: str, streams: int, limits: Limits) -> Iterator[Plan]:
+    if not takes_mma(shape, precision, limits):
+        return
     for team, parts in [(1, 1), *itertools.product((2, 4, 8), (1, 2))]:
         for cluster in (1, *(size for size in limits.clusters if size % team == 0)):
             if (ring := _Ring(shape, streams, limits, team, parts, cluster)).fits():
@@ -51,7 +72,7 @@ class _Ring:
     """One way to lay a model round a ring."""
 
     def __init__(self, shape: Shape, streams: int, limits: Limits, team: int, parts: int, cluster: int) -> None:
-        self.limits, self.team, self.parts, self.cluster = limits, team, parts, cluster
+        self.limits, self.team, self.parts = limits, team, parts
         H = round_up(shape.H, max(32 * parts, 16 * team))
         self.layer_warps = H // 16 // team * parts
         self.depth = min(max(WARPS // self.layer_warps, 1), shape.L) if team == 1 else 1
@@ -69,10 +90,7 @@ class _Ring:
         )
         L, K, R, H, S, M, O, C, *_ = self.shape  # noqa: E741
         self.stages = L // self.depth
-        self.blocks = round_up(self.stages * team + 2, cluster)
-        available = limits.clusters[cluster] * cluster if cluster > 1 else limits.sms
-        self.rings = min(available // self.blocks, streams)
-        self.groups = math.ceil(streams / max(self.rings, 1) / GROUP)
+        self.rings = rings = Rings(self.stages * team + 2, cluster, GROUP, streams, limits)
 
         warps = self.depth * self.layer_warps
         self.stage = {  # those that delay a sample most come first
@@ -88,16 +106,12 @@ class _Ring:
             "OUTPUT": _Matrix(output_tiles, M // 32, output_warps),
         }
         self.message, self.relay = (R + H) // 2, S // team
-        stage_bytes = self._inbox(self.message) + self._inbox(self.relay) + self.depth * vectors_bytes(self.message)
+        stage_bytes = rings.inbox_bytes(self.message) + rings.inbox_bytes(self.relay)
+        stage_bytes += self.depth * vectors_bytes(self.message, GROUP)
         stage_bytes += 16 * (2 + R // H) * (16 * self.layer_warps if parts > 1 else 1)
-        head_bytes = self._inbox(S // 2) + self._inbox(M // 2) + vectors_bytes(O)
-        stage_registers = (
-            WEIGHT_REGISTERS
-            - 6 * max(R // H + skip_tiles - 3, 0)
-            + 8 * (team > 1)
-            - 16 * (R > 64 and team == 1)
-            - 32 * (R > 128)
-        )
+        head_bytes = rings.inbox_bytes(S // 2) + rings.inbox_bytes(M // 2) + vectors_bytes(O, GROUP)
+        stage_registers = STAGE_REGISTERS - TILE_COST * max(R // H + skip_tiles - 3, 0) - VERY_WIDE_COST * (R > 128)
+        stage_registers += TEAM_BONUS if team > 1 else -WIDE_COST * (R > 64)
         stage_registers -= _share(list(self.stage.values())[:3], stage_registers)
         self.shared_bytes = max(
             _place(self.stage.values(), stage_registers, stage_bytes + 16, limits.shared_bytes),
@@ -106,63 +120,50 @@ class _Ring:
 
     def fits(self) -> bool:
         most_tiles = max(matrix.tiles for matrix in (self.stage | self.head).values())
-        room = self.rings > 0 and self.shared_bytes <= self.limits.shared_bytes
+        room = self.rings.count > 0 and self.shared_bytes <= self.limits.shared_bytes
         return room and self.layer_warps <= WARPS and most_tiles <= 16
 
     def lap_cycles(self) -> float:
         """One sample of one stream."""
-        clusters = self.blocks // self.cluster
-        far_hops = self.stages + 2 if self.cluster == 1 else clusters * (clusters > 1)
-        hops = (
-            (NEAR_HOP + 60 * (self.team - 1)) * (self.stages + 2)
-            + (FAR_HOP - NEAR_HOP) * far_hops
-            + FAR_HOP * (self.team > 1)
-        )
-        head = 1200 + self._cycles("HIDDEN") + self._cycles("OUTPUT")
+        hops = (NEAR_HOP + EACH_FURTHER_RECEIVER * (self.team - 1)) * (self.stages + 2)
+        hops += (FAR_HOP - NEAR_HOP) * self.rings.far_hops(self.stages + 2) + FAR_HOP * (self.team > 1)
+        head = HEAD + self._cycles("HIDDEN") + self._cycles("OUTPUT")
         return self.shape.L * self._layer_cycles() + hops + self._cycles("SKIP") + head
 
     def turn_cycles(self) -> float:
         """For which a full group occupies a stage."""
-        polls = 3000 * (self.cluster < self.blocks)
-        return self.depth * self._layer_cycles() + self._cycles("SKIP", "OLDER", "CONDITION") + 4000 + polls
+        polls = POLLS * (self.rings.cluster < self.rings.blocks)
+        return self.depth * self._layer_cycles() + self._cycles("SKIP", "OLDER", "CONDITION") + TURN + polls
 
     def plan(self) -> Plan:
-        matrices = self.stage | self.head
-        constants = {"DEPTH": self.depth, "TEAM": self.team, "PARTS": self.parts, "GROUPS": self.groups}
+        matrices, rings = self.stage | self.head, self.rings
+        words = (self.stages + 1) * self.message + self.stages * self.shape.S + (self.shape.S + self.shape.M) // 2
+        constants = rings.constants(words) | {"DEPTH": self.depth, "TEAM": self.team, "PARTS": self.parts}
         constants |= {f"{name}_TILES": matrices[name].tiles for name in ("SKIP", "HIDDEN", "OUTPUT")}
         for name, matrix in matrices.items():
             constants |= {f"{name}_IN_REGISTERS": matrix.in_registers, f"{name}_IN_SHARED": matrix.in_shared}
-        words = (self.stages + 1) * self.message + self.stages * self.shape.S + (self.shape.S + self.shape.M) // 2
-        share = f"{self.team} SMs a layer" if self.team > 1 else f"{self.depth} layer{'s' * (self.depth > 1)} an SM"
-        links = f"in clusters of {self.cluster}" if self.cluster > 1 else "linked through L2"
-        return Plan(
-            kernel="ring",
-            summary=f"the ring kernel, {self.rings} x {self.blocks} SMs, {share}, {links}",
+        share = f"{self.team} SMs a layer" if self.team > 1 else layers_an_sm(self.depth)
+        return RingPlan(
+            summary=f"the ring kernel, {rings.describe(share)}",
+            precision="float16",
             shape=self.shape,
+            kernel=Kernel(32 * WARPS, self.shared_bytes, rings.cluster, rings.blocks),
             lone_cycles=self.lap_cycles(),
-            full_cycles=max(1.4 * self.lap_cycles(), self.groups * self.turn_cycles()),
-            capacity=self.groups * GROUP,
-            shared_bytes=self.shared_bytes,
-            rings=self.rings,
-            blocks=self.blocks,
-            cluster=self.cluster,
-            mailbox_bytes=8 * words * GROUP * self.groups,
+            full_cycles=max(FULL_GROUP * self.lap_cycles(), rings.groups * self.turn_cycles()),
+            rings=rings.count,
             constants=constants,
         )
 
-    def _inbox(self, words: int) -> int:
-        count = self.groups if self.cluster > 1 else 1
-        return count * vectors_bytes(words) + round_up(8 * count, 16)
-
     def _layer_cycles(self) -> float:
-        return 180 + 250 * (self.parts - 1) + self._cycles("NEWEST", "FOLDED", "RESIDUAL", warps=self.layer_warps)
+        products = self._cycles("NEWEST", "FOLDED", "RESIDUAL", warps=self.layer_warps)
+        return LAYER + JOINING_PARTS * (self.parts - 1) + products
 
     def _cycles(self, *names: str, warps: int = 0) -> float:
         matrices = [(self.stage | self.head)[name] for name in names]
         warps = warps or matrices[0].warps
         mmas, shared, far = map(sum, zip(*(matrix.work(warps) for matrix in matrices), strict=True))
-        # The compiler keeps only one or two of a warp's loads in flight, so their latency counts, and more warps help.
-        return max(MMA_CYCLES * mmas / min(warps, 4), 4 * shared) + (12 * shared + 100 * far) / warps
+        waits = (SHARED_LATENCY * shared + L2_LATENCY * far) / warps
+        return max(MMA_CYCLES * mmas / min(warps, 4), SHARED_MMA * shared) + waits
 
 
 def _share(matrices: list[_Matrix], registers: int) -> int:

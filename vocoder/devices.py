@@ -6,29 +6,43 @@ import warnings
 from vocoder.cpu.kernel import why_unusable
 from vocoder.cuda.presence import gpu_present
 from vocoder.engine.backend import Backend
-from vocoder.engine.engine import Engine
 from vocoder.engine.options import check_options
 from vocoder.engine.reference import ReferenceBackend
 from vocoder.errors import VocoderError, VocoderWarning
 from vocoder.model import Model
+from vocoder.scheduler.engine import Engine
 
 log = logging.getLogger("vocoder")
 
 
 def open_engine(
-    model: Model, *, device: str = "auto", precision: str = "auto", max_streams: int | None = None
+    model: Model, *, device: str = "auto", precision: str = "auto", max_streams: int | None = None, gpu: int = 0
 ) -> Engine:
+    """`gpu` is the one that "auto" and "cuda" mean."""
     check_options(device, precision, max_streams)
     if device == "reference":
         return Engine(_reference(model, max_streams))
     if device.startswith("cuda"):
-        return _gpu_engine(model, device, precision, max_streams)
+        return _gpu_engine(model, f"cuda:{gpu}" if device == "cuda" else device, precision, max_streams)
     if device == "auto" and gpu_present():
         try:
-            return _gpu_engine(model, "cuda", precision, max_streams)
+            return _gpu_engine(model, f"cuda:{gpu}", precision, max_streams)
         except VocoderError as error:
             log.warning("Running on the CPU, because the GPU cannot be used: %s", error)
     return Engine(_cpu_backend(model, precision, max_streams))
+
+
+def streams_for(model: Model, device: str, precision: str, utterances: int, steps: int) -> int | None:
+    """The `max_streams` that would end so many utterances of so many steps soonest. None if that is the default."""
+    check_options(device, precision, None)
+    if device in ("cpu", "reference") or not gpu_present():
+        return None
+    from vocoder.cuda.sizing import streams_for_job
+
+    try:
+        return streams_for_job(model, device, precision, utterances, steps)
+    except VocoderError:  # opening the engine will meet it again, and knows what to do
+        return None
 
 
 def _gpu_engine(model: Model, device: str, precision: str, max_streams: int | None) -> Engine:

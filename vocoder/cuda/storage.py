@@ -1,4 +1,4 @@
-"""How weights, state and arguments lie in device memory. The structures mirror launch.cuh and conditioner.cuh."""
+"""How weights and state are stored in device memory. The structures mirror launch.cuh."""
 
 import itertools
 import math
@@ -6,6 +6,8 @@ import math
 import numpy as np
 
 from vocoder.cuda.plans import Plan
+from vocoder.cuda.plans.plan import round_up
+from vocoder.engine.matching import Framing
 from vocoder.errors import require
 from vocoder.model import Model
 
@@ -32,36 +34,27 @@ WEIGHT_AXES = {
 MATRICES = ("taps", "condition", "residual", "skip", "hidden", "output", "folded")
 DERIVED = ("folded", "folded_bias")
 
-FORCED, GIVEN_UNIFORMS, PRIMING, PROBED = 1, 2, 4, 8
+
+def structure(**kinds: str) -> np.dtype:
+    """A kernel's argument, from each type's fields in order. The types must be given widest first."""
+    return np.dtype([(name, kind) for kind, names in kinds.items() for name in names.split()], align=True)
 
 
-def _fields(kind: str, names: str) -> list[tuple[str, str]]:
-    return [(name, kind) for name in names.split()]
+LAUNCH = structure(
+    u8=" ".join(WEIGHT_AXES) + " slots streams conditioning uniforms samples audio outputs expired failed mailboxes "
+    "patience",
+    u4="count span epoch per_ring",
+)
 
 
-STREAM = np.dtype([
-    *_fields("u8", "position"), *_fields("i4", "slot steps"), *_fields("u8", "seed"), *_fields("f4", "temperature"),
-    *_fields("i4", "speaker flags first_frame frames offset"),
-])  # fmt: skip
-LAUNCH = np.dtype([
-    *_fields("u8", " ".join(WEIGHT_AXES)),
-    *_fields("u8", "slots streams conditioning uniforms samples audio outputs expired failed mailboxes patience"),
-    *_fields("i4", "count span"), *_fields("u4", "epoch"), *_fields("i4", "per_ring"),
-])  # fmt: skip
-STAGE = np.dtype([
-    *_fields("u8", "streams failed weight bias input output"),
-    *_fields("i4", "inputs outputs taps left unfold groups replicate activation residual"),
-    *_fields("f4", "slope"), *_fields("i4", "rate span"),
-])  # fmt: skip
-
-
-class Layout:
+class Storage:
     """One model under one plan."""
 
     def __init__(self, model: Model, plan: Plan) -> None:
         self.model, self.plan = model, plan
-        self.tiled = plan.kernel != "general"
-        self.activation = np.dtype(np.float16 if self.tiled else np.float32)
+        self.activation = np.dtype(plan.activation)
+        self.shaper_room = round_up(len(model.decoder.response), 4)
+        self.matcher_room = round_up(Framing.of(model).held if model.match_mel else 1, 4)
         padded = plan.shape
         self.conditioning = padded.C or math.ceil(model.bins / 8) * 8
         self.dilations = (*model.network.dilations, *[1] * (padded.L - model.network.shape.L))
@@ -69,8 +62,8 @@ class Layout:
         self.history_rows = max(self.history_starts[-1], 1)
         self.slot = np.dtype([
             ("recent", "u4", 3),
-            ("emphasis", "f4"),
-            ("sample", model.network.sample_dtype, 4),
+            ("filters", "f4", 2),
+            ("sample", model.network.sample_dtype, 3),
             ("conditioning", "f4", self.conditioning),
             ("input", "f4", (padded.L, padded.R)),
             ("gated", "f4", (padded.L, padded.H)),
@@ -79,18 +72,14 @@ class Layout:
             ("hidden", "f4", padded.M),
             ("outputs", "f4", padded.O),
             ("history", self.activation, (self.history_rows, padded.R)),
+            ("held", "f4", self.shaper_room + self.matcher_room),
         ])  # fmt: skip
 
     def weights(self) -> dict[str, np.ndarray]:
         """The fields of `Weights` that this model has, as the model holds them."""
         network = self.model.network
         fields = {name: getattr(network, name, None) for name in WEIGHT_AXES} | {"table": self.model.decoder.table}
-        if self.plan.kernel == "ring":
-            newest, before = network.taps[:, -1].astype(np.float32), np.arange(network.shape.L) - 1
-            folded = newest @ network.residual[before].astype(np.float32)
-            folded_bias = (newest @ network.residual_bias[before, :, None].astype(np.float32))[..., 0]
-            folded[0] = folded_bias[0] = 0
-            fields |= {"folded": folded, "folded_bias": folded_bias}
+        fields |= self.plan.derived(network)
         return {name: tensor for name, tensor in fields.items() if tensor is not None}
 
     def dtype(self, name: str) -> np.dtype:
@@ -108,33 +97,20 @@ class Layout:
             f'the model\'s {name} weights overflow float16; load it with precision="float32" (--precision float32)',
         )
         stored[tuple(map(slice, real))] = tensor.reshape(real)
-        return _tile(stored) if self.tiled and name in MATRICES else stored
+        return self.plan.arrange(name, self._matrices(name, stored)) if name in MATRICES else stored
 
     def unpack(self, name: str, stored: np.ndarray) -> np.ndarray:
-        stored = stored.reshape(self.sizes(name, padded=True))
-        if self.tiled and name in MATRICES:
-            stored = _untile(stored)
+        if name in MATRICES:
+            count, rows, columns = self._matrices(name, stored).shape
+            order = self.plan.arrange(name, np.arange(rows * columns).reshape(1, rows, columns))
+            stored = stored.reshape(count, -1)[:, np.argsort(order, None)].reshape(stored.shape)
         real = self.sizes(name, padded=False)
         tensor = stored[tuple(map(slice, real))]
         if (halves := WEIGHT_AXES[name].find("2")) >= 0:
             real[halves : halves + 2] = [2 * real[halves + 1]]
         return tensor.reshape(real)
 
-
-# Rows are (tile, lane / 4, row of a pair) and columns are (chunk, lane % 4, mma, register pair, half of a register).
-# An mma's A operand wants (tile, chunk, mma, lane / 4, lane % 4, register pair, row of a pair, half of a register).
-_TILE_ORDER = (0, 3, 5, 1, 4, 6, 2, 7)
-
-
-def _split(matrices: np.ndarray) -> tuple[int, ...]:
-    columns = matrices.shape[-1]
-    return (matrices.size // columns // 16, 8, 2, columns // 32, 4, 2, 2, 2)
-
-
-def _tile(matrices: np.ndarray) -> np.ndarray:
-    return matrices.reshape(_split(matrices)).transpose(_TILE_ORDER).reshape(matrices.shape)
-
-
-def _untile(matrices: np.ndarray) -> np.ndarray:
-    split = [_split(matrices)[axis] for axis in _TILE_ORDER]
-    return matrices.reshape(split).transpose(np.argsort(_TILE_ORDER)).reshape(matrices.shape)
+    def _matrices(self, name: str, tensor: np.ndarray) -> np.ndarray:
+        """[matrices, rows, columns]. The gate's two halves are one matrix."""
+        *_, rows, columns = tensor.shape
+        return tensor.reshape(-1, rows * (1 + ("2" in WEIGHT_AXES[name])), columns)

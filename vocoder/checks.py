@@ -8,15 +8,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from vocoder.engine import sampling
-from vocoder.engine.backend import Utterance
-from vocoder.engine.engine import predict
+from vocoder.engine.backend import Arrays
+from vocoder.engine.matching import Matcher, Matching
+from vocoder.engine.options import Sampling
 from vocoder.engine.reference import ReferenceBackend
-from vocoder.engine.slots import Slots
 from vocoder.errors import VocoderError
 from vocoder.model import Model, Sampler
+from vocoder.scheduler.engine import Engine, predict
+from vocoder.scheduler.utterance import Utterance
 
 # The error's norm over the reference's.
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 5e-3}
+MATCHED_TOLERANCE = 1e-4  # float32 transforms, on bands up to 100 dB apart
+_SCATTER = 0x9E37_79B9_7F4A_7C15  # makes seeds that use all 64 bits
 
 
 def relative_error(found: np.ndarray, wanted: np.ndarray) -> float:
@@ -64,7 +68,7 @@ def _possible_choices(
 
 
 def check_engine(
-    slots: Slots,
+    engine: Engine,
     mels: Sequence[np.ndarray],
     *,
     steps: int | None = None,
@@ -76,54 +80,55 @@ def check_engine(
     Each one's samples must be those that its random numbers select, its audio must be their decoding, and its
     outputs, free-running and then forced, must be the reference's. Returns the largest relative error.
     """
-    model, precision = slots.model, slots.backend.precision
+    model, precision = engine.model, engine.precision
     sampler, tolerance = model.network.sampler, TOLERANCES[precision]
     temperature = sampler.temperature if temperature is None else temperature
     steps = steps or steps_to_check(model)
-
-    def utterance(index: int) -> Utterance:
-        return Utterance(index * 0x9E37_79B9_7F4A_7C15 % (1 << 64), temperature, index % max(len(model.speakers), 1))
-
-    samples, audio, last_outputs = _run_together(slots, [utterance(index) for index in range(len(mels))], mels, steps)
-    reference, worst = Slots(ReferenceBackend(model, 1)), 0.0
+    speakers = max(len(model.speakers), 1)
+    samplings = [Sampling(index * _SCATTER % (1 << 64), temperature, index % speakers) for index in range(len(mels))]
+    samples, audio, last_outputs = run_in_uneven_chunks(engine, samplings, mels, steps)
+    worst = 0.0
     for index in np.unique(np.linspace(0, len(mels) - 1, inspected).astype(int)).tolist():
-        wanted = predict(reference, utterance(index), mels[index], samples[index])
-        error = relative_error(predict(slots, utterance(index), mels[index], samples[index]), wanted)
+        with Engine(ReferenceBackend(model, 1)) as reference:
+            wanted = predict(reference, samplings[index], mels[index], samples[index])
+        error = relative_error(predict(engine, samplings[index], mels[index], samples[index]), wanted)
         if index == len(mels) - 1:
             error = max(error, relative_error(last_outputs, wanted))
         if not error < tolerance:
             raise VocoderError(f"stream {index}: outputs are {error:.2g} from the reference's, over {tolerance:g}")
-        draws = sampling.uniforms(utterance(index).seed, 0, steps)
+        draws = sampling.uniforms(samplings[index].seed, 0, steps)
         if len(wrong := wrong_draws(sampler, wanted, draws, temperature, samples[index], tolerance)):
             raise VocoderError(f"stream {index}: sample {wrong[0]} is not the one that its random number selects")
-        if not relative_error(audio[index], model.decoder.decode(samples[index])) < 1e-5:
+        decoded = model.decoder.decode(samples[index])
+        if model.match_mel:
+            decoded = Matching(Matcher(model)).push(decoded, mels[index], 0, last=True)
+        if not relative_error(audio[index], decoded) < (MATCHED_TOLERANCE if model.match_mel else 1e-5):
             raise VocoderError(f"stream {index}: the audio is not the decoding of the samples")
         worst = max(worst, error)
     return worst
 
 
-def _run_together(
-    slots: Slots, utterances: Sequence[Utterance], mels: Sequence[np.ndarray], steps: int
+def run_in_uneven_chunks(
+    engine: Engine, samplings: Sequence[Sampling], mels: Sequence[np.ndarray], steps: int, seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Samples and audio of all the utterances, and the head's outputs for the last."""
-    network, rng = slots.model.network, np.random.default_rng(0)
-    samples = np.zeros((len(mels), steps), network.sample_dtype)
-    audio = np.full((len(mels), steps), np.nan, np.float32)
+    """Samples and audio of all the utterances, and the head's outputs for the last.
+
+    A random choice of them takes a random number of steps at a time, so any beyond the slots are parked too.
+    """
+    network, rng, count = engine.model.network, np.random.default_rng(seed), len(mels)
+    samples = np.zeros((count, steps), network.sample_dtype)
+    audio = np.full((count, steps), np.nan, np.float32)
     outputs = np.full((steps, network.shape.O), np.nan, np.float32)
-    done, longest = [0] * len(mels), min(slots.backend.window, steps // 3 + 1)
-    try:
-        while waiting := [index for index, start in enumerate(done) if start < steps]:
-            works = []
-            for index in rng.permutation(waiting)[: slots.backend.slots].tolist():
-                start = done[index]
-                done[index] = stop = min(start + int(rng.integers(longest)) + 1, steps)
-                work = slots.work(utterances[index], mels[index], start, stop - start)
-                work.samples, work.audio = samples[index, start:stop], audio[index, start:stop]
-                work.outputs = outputs[start:stop] if index == len(mels) - 1 else None
-                works.append(work)
-            for error in slots.advance(works).values():
-                raise error
-    finally:
-        for utterance in utterances:
-            slots.release(utterance)
+    with engine.call() as call:
+        utterances = []
+        for index, (options, mel) in enumerate(zip(samplings, mels, strict=True)):
+            arrays = Arrays(samples=samples[index], outputs=outputs if index == count - 1 else None)
+            utterances.append(Utterance(call, options, audio=audio[index], arrays=arrays, length=steps))
+            utterances[-1].push(mel, last=True)
+        while unfinished := [utterance for utterance in utterances if not utterance.ended]:
+            chosen = [unfinished[index] for index in rng.permutation(len(unfinished))[: engine.slots]]
+            for utterance in chosen:
+                stop = min(utterance.reached + int(rng.integers(steps // 3 + 1)) + 1, steps)
+                utterance.feed = utterance.feed._replace(ready=stop)
+            engine.run(call, chosen)
     return samples, audio, outputs

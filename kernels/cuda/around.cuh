@@ -1,0 +1,13 @@
+// The kernels that run before and after the network's. config.h says which of them a model needs.
+#pragma once
+#include "conditioner.cuh"
+#include "finish.cuh"
+#include "gather.cuh"
+
+// Empties the slots of the streams that start in this launch. blockIdx.y is the stream.
+extern "C" __global__ void __launch_bounds__(SIDE_THREADS) clear(const Launch launch) {
+  const Stream& stream = launch.streams[blockIdx.y];
+  if (!(stream.flags & FIRST)) return;
+  for (size_t i = blockIdx.x * SIDE_THREADS + threadIdx.x; i < sizeof(Slot) / 16; i += CLEARING_BLOCKS * SIDE_THREADS)
+    ((uint4*)(launch.slots + stream.slot))[i] = {};
+}

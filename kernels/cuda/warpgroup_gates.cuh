@@ -1,0 +1,172 @@
+// The warpgroup that is on every sample's path: the embedding, and each layer's gate and residual product.
+//
+// While the tensor cores multiply by a layer's newest tap, it records that layer's input and readies the next layer's
+// sums. While it computes the gate, they multiply by the next layer's older taps and conditioning.
+#pragma once
+#include "warpgroup.cuh"
+
+struct Gates {
+  const Block& block;
+  Memory& memory = block.memory;
+  Receiver<GATES> weights = {memory.packets};
+  Slot* slots[2] = {&block.slot_of(own_stream(0)), &block.slot_of(own_stream(1))};
+  int left[2] = {block.steps_of(own_stream(0)), block.steps_of(own_stream(1))};  // steps, this one included
+  u64 positions[2] = {position_of(0), position_of(1)};
+  u32 handed = 0;  // vectors h so far
+  float x[R / 2];
+  Channels older[OLDER ? OLDER : 1];
+
+  DEVICE u64 position_of(int which) const { return block.launch.streams[block.index_of(own_stream(which))].position; }
+
+  // Only the thread that wrote a run of a history ever reads it, so none of this needs a barrier.
+  DEVICE void fetch_older(int layer) {
+#pragma unroll
+    for (int which = 0; which < 2; which++) {
+      if (layer >= L || left[which] <= 0) continue;
+      History history(*slots[which], positions[which], layer);
+#pragma unroll
+      for (int i = 0; i < 2 * OLDER; i++)
+        start_copy(&memory.older[layer % 2][i / 2][2 * which + i % 2][own_thread()],
+                   (const uint4*)(history.tap(i / 2) + run_start(i % 2)));
+    }
+    close_copies();
+  }
+
+  DEVICE void fetch_for_step(int t) {
+    warpgroup_sync();  // no warp's product still reads the last step's conditioning
+#pragma unroll
+    for (int which = 0; which < 2; which++) {
+      if (left[which] <= 0) continue;
+      auto from = (const uint4*)block.launch.conditioning_at(block.first + own_stream(which), t);
+      for (int i = threadIdx.x % 4; i < C / 8; i += 4) start_copy(&memory.conditioning[i][own_stream(which)], from + i);
+    }
+    fetch_older(0), fetch_older(1);
+    await_copies<1>(), publish_shared(), warpgroup_sync();
+  }
+
+  // For dumps.
+  DEVICE void keep(float* to, Channels& channels, int which) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) ((float2*)(to + run_start(i / 4)))[i % 4] = unpack(channels.word(which, i));
+  }
+
+  DEVICE void record(Channels& input, int layer) {
+#pragma unroll
+    for (int which = 0; which < 2; which++) {
+      if (left[which] <= 0) continue;
+      History history(*slots[which], positions[which], layer);
+#pragma unroll
+      for (int half = 0; K > 1 && half < 2; half++) *(uint4*)(history.tap(0) + run_start(half)) = input.run(which, half);
+      if (any_overflowed(input.run(which, 0)) | any_overflowed(input.run(which, 1)))
+        block.launch.failed[block.first + own_stream(which)] = 1;
+      if (left[which] == 1) keep(slots[which]->input[layer], input, which);
+    }
+  }
+
+  // Readies the registers of a layer's early products: those that do not depend on the newest sample.
+  DEVICE void prepare(float (&a)[H], int layer) {
+    start_from(a, memory.gate_bias[layer]);
+#pragma unroll
+    for (int which = 0; SPEAKERS && which < 2; which++) {
+      size_t row = (size_t)layer * SPEAKERS + __ldg(&block.launch.streams[block.index_of(own_stream(which))].speaker);
+#pragma unroll
+      for (int i = 0; i < H / 2; i++)
+        a[sum_index(which, i / RUN, i % RUN)] += block.launch.weights.speaker_bias[row * 2 * H + run_start(i / RUN) + i % RUN];
+    }
+    await_copies<1>();
+#pragma unroll
+    for (int i = 0; i < 4 * OLDER; i++) older[i / 4].set_run(i / 2 % 2, i % 2, memory.older[layer % 2][i / 4][i % 4][own_thread()]);
+  }
+
+  DEVICE void multiply_early(float (&a)[H], int packet) {
+    if (packet < OLDER) return void(weights.multiply(a, older[packet]));
+    int taken = weights.take();
+    begin_products();
+#pragma unroll
+    for (int k = 0; k < 4; k++)
+      if (int column = 4 * (packet - OLDER) + k; column < C / 16)
+        wgmma(a, describe<STREAMS>(shared_address(memory.conditioning), column), weights.columns(taken, k));
+    close_products();
+  }
+
+  // `a` holds this layer's early products. If there are MORE layers, `next` is given the next one's.
+  template <bool MORE> DEVICE void run_layer(float (&a)[H], float (&next)[H], int layer) {
+    Channels input, h;
+#pragma unroll
+    for (int part = 0; part < 4; part++) input.set_part(part, [&](int i) { return pack(x[i], x[i + 1]); });
+    pin(a);
+    int newest = weights.multiply(a, input);
+    record(input, layer);
+    if (MORE) prepare(next, layer + 1), pin(next);
+    await_products<0>(), pin(a);
+    weights.release(newest);
+
+    // A warp that issues products is held up until they start, so it issues a few before each part of the gate.
+    int early = weights.place;
+#pragma unroll
+    for (int part = 0; part < 4; part++) {
+      if (MORE && part < EARLY_PACKETS) multiply_early(next, part);
+      h.set_part(part, [&](int i) { return pack(gate(a[i], a[H / 2 + i]), gate(a[i + 1], a[H / 2 + i + 1])); });
+    }
+    int residual = 0;
+    if (MORE) {
+      each_with(x, memory.residual_bias[layer], [](float& sum, float bias) { sum += bias; });
+      pin(x);
+      residual = weights.multiply(x, h);
+    }
+    hand_over(h, layer);
+    weights.pass(SKIP_PACKETS);
+    if (!MORE) return;
+    fetch_older(layer + 3);
+    await_products<1>(), weights.release(early, EARLY_PACKETS);
+    await_products<0>(), pin(x), pin(next);
+    weights.release(residual);
+#pragma unroll
+    for (int i = 0; RESIDUAL_SCALE != 1 && i < R / 2; i++) x[i] *= RESIDUAL_SCALE;
+  }
+
+  DEVICE void hand_over(Channels& h, int layer) {
+    await_phase(memory.h_read + handed % 2, handed / 2 % 2 ^ 1);
+#pragma unroll
+    for (int part = 0; part < 4; part++) memory.h[handed % 2][part][own_thread()] = h.parts[part];
+    arrive_as_warp(memory.h_written + handed++ % 2);
+#pragma unroll
+    for (int which = 0; which < 2; which++)
+      if (left[which] == 1) keep(slots[which]->gated[layer], h, which);
+  }
+
+  DEVICE void embed() {
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
+      auto run = memory.recent[own_stream(n / 2)].embed<RUN>(block.launch.weights, run_start(n % 2));
+#pragma unroll
+      for (int i = 0; i < RUN; i++) x[sum_index(n / 2, n % 2, i)] = run.at[i];
+    }
+  }
+
+  DEVICE void run() {
+    static_assert(EARLY_PACKETS <= 4, "each goes with a part of the gate");
+    float even[H], odd[H];
+    for (int t = 0; t < block.steps; t++) {
+      fetch_for_step(t);  // this, and the first layer's early products, while the other warpgroup runs the head
+      prepare(even, 0);
+      int early = weights.place;
+      pin(even);
+#pragma unroll
+      for (int packet = 0; packet < EARLY_PACKETS; packet++) multiply_early(even, packet);
+      await_products<0>(), pin(even);
+      weights.release(early, EARLY_PACKETS);
+      fetch_older(2);
+      await_phase(&memory.drawn, t % 2);
+      embed();
+
+#pragma unroll 1
+      for (int layer = 0; layer + 2 < L; layer += 2) run_layer<true>(even, odd, layer), run_layer<true>(odd, even, layer + 1);
+      if constexpr (L % 2) run_layer<false>(even, odd, L - 1);
+      else run_layer<true>(even, odd, L - 2), run_layer<false>(odd, even, L - 1);
+      weights.pass(HEAD_PACKETS);
+#pragma unroll
+      for (int which = 0; which < 2; which++) left[which]--, positions[which]++;
+    }
+  }
+};

@@ -1,0 +1,177 @@
+// The warpgroup that sums the skip products, a layer behind the gates, and then runs the head and draws the samples.
+// All of that stays in its registers.
+#pragma once
+#include "warpgroup.cuh"
+
+// The last matrix is ordered so that a thread has a quarter of each stream's outputs, all consecutive.
+constexpr int EACH = O / 4;
+DEVICE int first_output() { return threadIdx.x % 4 * EACH; }
+
+struct Outputs {
+  float sums[O / PACKET_ROWS][64];
+
+  DEVICE float& at(int which, int i) { return sums[i / 32][i % 32 / 2 * 4 + 2 * which + i % 2]; }
+
+  template <typename T, typename Join> DEVICE static T across_quad(T value, Join join) {
+    value = join(value, __shfl_xor_sync(~0u, value, 1));
+    return join(value, __shfl_xor_sync(~0u, value, 2));
+  }
+
+  // `choose` in sampling.cuh, for four threads.
+  template <int N> DEVICE int choose(int which, Dice dice, float floor) {
+    constexpr int OWN = N < EACH ? N : EACH;
+    auto logit = [&](int i) { return N == O || first_output() + i < N ? at(which, i) : -3e38f; };
+    float top = -3e38f, cumulative[OWN], own = 0;
+#pragma unroll
+    for (int i = 0; i < OWN; i++) top = fmaxf(top, logit(i));
+    top = across_quad(top, [](float a, float b) { return fmaxf(a, b); });
+#pragma unroll
+    for (int i = 0; i < OWN; i++) {
+      float relative = fast_exp2((logit(i) - top) * dice.sharpness);
+      cumulative[i] = own += floor > 0 && relative < floor ? 0 : relative;
+    }
+    float neighbour = __shfl_xor_sync(~0u, own, 1), other_pair = __shfl_xor_sync(~0u, own + neighbour, 2);
+    float before = (threadIdx.x & 1 ? neighbour : 0) + (threadIdx.x & 2 ? other_pair : 0);
+    float threshold = fabsf(fmaxf(fmaf(dice.uniform, own + neighbour + other_pair, -before), 0));
+    int exceeding = 0;
+#pragma unroll
+    for (int i = 0; i < OWN; i++) exceeding += (__float_as_uint(threshold) - __float_as_uint(cumulative[i])) >> 31;
+    int choice = exceeding ? min(first_output() + OWN - exceeding, N - 1) : N - 1;
+    return across_quad(choice, [](int a, int b) { return min(a, b); });
+  }
+
+  DEVICE float pick(int which, int index) {
+    float own = 0;
+#pragma unroll
+    for (int i = 0; i < EACH && i < OUTPUTS; i++) own = first_output() + i == index ? at(which, i) : own;
+    return across_quad(own, Add());
+  }
+
+  DEVICE u32 draw(int which, Dice dice) {
+    if constexpr (SAMPLER == SOFTMAX) return choose<OUTPUTS>(which, dice, PROBABILITY_FLOOR);
+    int component = COMPONENTS > 1 ? choose<COMPONENTS>(which, dice, 0) : 0;
+    return draw_from_component(pick(which, FIRST_MEAN + component), pick(which, FIRST_MEAN + COMPONENTS + component), dice);
+  }
+
+  DEVICE void store(int which, float* to) {
+#pragma unroll
+    for (int i = 0; i < EACH; i++)
+      if (first_output() + i < OUTPUTS) to[first_output() + i] = at(which, i);
+  }
+
+  DEVICE bool are_finite(int which) {
+    float zeros[4] = {};
+#pragma unroll
+    for (int i = 0; i < EACH; i++) zeros[i % 4] = fmaf(at(which, i), 0, zeros[i % 4]);
+    return zeros[0] + zeros[1] + zeros[2] + zeros[3] == 0;
+  }
+};
+
+struct SumsAndHead {
+  const Block& block;
+  const Launch& launch = block.launch;
+  Memory& memory = block.memory;
+  Receiver<SUMS> weights = {memory.packets};
+  u32 taken = 0;  // vectors h so far
+
+  template <int TILES> DEVICE static void pin_all(float (&sums)[TILES][64]) {
+#pragma unroll
+    for (int tile = 0; tile < TILES; tile++) pin(sums[tile]);
+  }
+
+  // sums += the next matrix times x. Each packet is released as soon as the one after it has been started.
+  template <int TILES, int CHUNKS> DEVICE void multiply(float (&sums)[TILES][64], const Channels (&x)[CHUNKS]) {
+    int earlier = 0;
+    pin_all(sums);
+#pragma unroll
+    for (int i = 0; i < TILES * CHUNKS; i++) {
+      int packet = weights.multiply(sums[i / CHUNKS], x[i % CHUNKS]);
+      if (i) await_products<1>(), weights.release(earlier);
+      earlier = packet;
+    }
+    await_products<0>(), pin_all(sums);
+    weights.release(earlier);
+  }
+
+  template <int TILES> DEVICE static void start_all_from(float (&sums)[TILES][64], const float* bias) {
+#pragma unroll
+    for (int tile = 0; tile < TILES; tile++) start_from(sums[tile], bias + tile * PACKET_ROWS);
+  }
+
+  template <int TILES> DEVICE static void rectify_all(Channels (&to)[2 * TILES], const float (&sums)[TILES][64]) {
+#pragma unroll
+    for (int n = 0; n < 8 * TILES; n++) {
+      const float* chunk = sums[n / 8] + n / 4 % 2 * 32;
+      to[n / 4].set_part(n % 4, [&](int i) { return rectify({chunk[i], chunk[i + 1]}); });
+    }
+  }
+
+  DEVICE void sum_skips(float (&sums)[SKIP_PACKETS][64]) {
+    start_all_from(sums, memory.skip_bias);
+    weights.pass(EARLY_PACKETS);
+#pragma unroll 1
+    for (int layer = 0; layer < L; layer++, taken++) {
+      Channels h[1];
+      await_phase(memory.h_written + taken % 2, taken / 2 % 2);
+#pragma unroll
+      for (int part = 0; part < 4; part++) h[0].parts[part] = memory.h[taken % 2][part][own_thread()];
+      arrive_as_warp(memory.h_read + taken % 2);
+      weights.pass(1);
+      if (layer + 1 < L) weights.pass(EARLY_PACKETS + 1);
+      multiply(sums, h);
+    }
+  }
+
+  // For dumps.
+  DEVICE void keep(float (&skip)[SKIP_PACKETS][64], int which, int t) {
+    Slot& slot = block.slot_of(own_stream(which));
+#pragma unroll
+    for (int i = 0; i < S / 4; i++) slot.skip[run_start(i / RUN) + i % RUN] = skip[i / 32][sum_index(which, i % 32 / RUN, i % RUN)];
+#pragma unroll 1
+    for (int i = threadIdx.x % 4; i < C; i += 4)
+      slot.conditioning[i] = to_float(launch.conditioning_at(block.first + own_stream(which), t)[i]);
+  }
+
+  // The first two threads of a quad do for its two streams what one thread can.
+  DEVICE void publish(const Recent& recent) {
+    if (threadIdx.x % 4 < 2) memory.recent[own_stream(threadIdx.x % 2)] = recent;
+    arrive_as_warp(&memory.drawn);
+  }
+
+  DEVICE void run() {
+    int own = own_stream(threadIdx.x % 2), own_steps = block.steps_of(own);
+    publish(Recent(block.slot_of(own)));
+    for (int t = 0; t < block.steps; t++) {
+      Step step(launch, block.index_of(own), t < own_steps ? t : 0);
+      float skip[SKIP_PACKETS][64], hidden[M / PACKET_ROWS][64];
+      Channels rectified[S / 64], activated[M / 64];
+      Outputs outputs;
+      sum_skips(skip);
+#pragma unroll
+      for (int which = 0; which < 2; which++)
+        if (t == block.steps_of(own_stream(which)) - 1) keep(skip, which, t);
+      rectify_all(rectified, skip), start_all_from(hidden, memory.hidden_bias);
+      multiply(hidden, rectified);
+      rectify_all(activated, hidden);
+#pragma unroll
+      for (int i = 0; i < EACH; i++) outputs.at(0, i) = outputs.at(1, i) = memory.output_bias[first_output() + i];
+      multiply(outputs.sums, activated);
+
+      int quad = lane_index() / 4 * 4;
+      u32 drawn[2] = {outputs.draw(0, step.dice.of_lane(quad)), outputs.draw(1, step.dice.of_lane(quad + 1))};
+      if (t < own_steps) step.accept(threadIdx.x % 2 ? drawn[1] : drawn[0]);
+      publish(step.recent);
+
+      if (t < own_steps && threadIdx.x % 4 < 2) step.store();
+#pragma unroll
+      for (int which = 0; which < 2; which++) {
+        int stream = own_stream(which), left = block.steps_of(stream) - t;
+        if (left <= 0) continue;
+        if (!outputs.are_finite(which)) launch.failed[block.first + stream] = 1;
+        if (left == 1) outputs.store(which, block.slot_of(stream).outputs);
+        if (__ldg(&launch.streams[block.first + stream].flags) & KEEPS_OUTPUTS)
+          outputs.store(which, launch.outputs + (size_t)t * OUTPUTS);
+      }
+    }
+  }
+};

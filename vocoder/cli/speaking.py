@@ -1,0 +1,64 @@
+"""How a command that speaks many mels opens its engine, and keeps it busy."""
+
+import argparse
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from vocoder.cli.messages import Progress, on_a_terminal, say
+from vocoder.cli.options import load_voice
+from vocoder.devices import streams_for
+from vocoder.engine.options import sampling_for
+from vocoder.errors import VocoderError
+from vocoder.mel.intake import Mel
+from vocoder.model import Model
+from vocoder.scheduler.batch import run_batch
+from vocoder.scheduler.segments import Cutter
+from vocoder.vocoder import Vocoder
+
+Key = TypeVar("Key")
+
+_LONG_RUN = 20  # seconds of audio that one slot has to make
+_MUCH_BUSIER = 4
+
+
+def add_parallel_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--parallel",
+        action="store_true",
+        help="cut long mels into segments that run side by side: far faster, but not the serial run's audio",
+    )
+
+
+def sampling_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {"seed": args.seed, "temperature": args.temperature, "speaker": args.speaker}
+
+
+def open_voice(args: argparse.Namespace, model: Model, lengths: Sequence[int]) -> Vocoder:
+    """For mels of so many samples. Only --parallel lets them decide the engine, which decides the audio's bits."""
+    segments, steps = Cutter(model).estimate(lengths)
+    fitting = args.max_streams
+    if fitting is None and (args.parallel or on_a_terminal()):
+        fitting = streams_for(model, args.device, args.precision, segments, steps)
+    voice = load_voice(args, model, fitting if args.parallel else args.max_streams)
+    serial_steps = max(max(lengths), sum(lengths) / voice.engine.slots)
+    parallel_steps = steps * max(segments / (fitting or voice.engine.slots), 1)
+    if (
+        on_a_terminal()
+        and not args.parallel
+        and serial_steps > max(_LONG_RUN * model.sample_rate, _MUCH_BUSIER * parallel_steps)
+    ):
+        say("this leaves much of the machine idle; --parallel would be faster, with audio that is not quite the same")
+    return voice
+
+
+def speak_each(
+    args: argparse.Namespace, voice: Vocoder, work: Iterable[tuple[Key, Mel]], progress: Progress | None = None
+) -> Iterator[tuple[Key, np.ndarray | VocoderError]]:
+    """Each one's audio, or its own failure, as it ends. The engine goes on while the caller reads and writes."""
+    sampling = sampling_for(voice.engine.model, **sampling_options(args))
+    advance = progress.advance if progress and progress.shown else None
+    return run_batch(
+        voice.engine, ((key, mel, sampling) for key, mel in work), parallel=args.parallel, progress=advance
+    )

@@ -1,0 +1,167 @@
+"""Mel matching: filters a model's audio until its own mel is the one that it was made from.
+
+The network gets the fine structure right, but misses each band by a decibel or two. So each frame in turn is analysed
+in the model's recipe, multiplied by the wanted bands over those found, and faded into the audio in place. A frame thus
+sees what the earlier ones left, which is worth nearly as much as a second pass, and adds no delay.
+
+This is the plain version, which the CPU also runs. kernels/cuda/finish.cuh follows it.
+"""
+
+import dataclasses
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from vocoder.mel.analysis import filterbank, first_centre, recipe_of, window
+from vocoder.mel.scales import silence
+from vocoder.model import Model
+
+MOST_GAIN = 3.0  # as a natural log: 26 dB either way
+_DC_HZ = 10  # no band covers DC, so a one-pole high-pass takes it out first
+_TOP_BANDS = 4  # whose mean gain the frequencies above them follow
+
+
+class Framing(NamedTuple):
+    """Frame f's window covers `length` samples of the audio, from `f * hop + start` on."""
+
+    hop: int
+    start: int
+    length: int
+
+    @classmethod
+    def of(cls, model: Model) -> "Framing":
+        recipe = recipe_of(model)
+        # Models learn from the audio after its high-pass, and under lws after its padding too.
+        centre = first_centre(dataclasses.replace(recipe, highpass=0))
+        start = 0 if recipe.padding == "lws" else round(centre - recipe.n_fft / 2)
+        return cls(recipe.hop, start + (recipe.n_fft - recipe.window_length) // 2, recipe.window_length)
+
+    @property
+    def lag(self) -> int:
+        """Frame f can be matched once the samples of frame f + lag have been made."""
+        return (self.start + self.length - 1) // self.hop
+
+    @property
+    def delay(self) -> int:
+        """Frames of the newest samples that later windows have yet to change."""
+        return self.lag - self.start // self.hop
+
+    @property
+    def held(self) -> int:
+        """Samples of state: those, the frame that is being made, and one more for a reflection at the end."""
+        return (self.delay + 2) * self.hop
+
+
+class Sparse(NamedTuple):
+    """A matrix as its non-zero entries, row by row."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    weights: np.ndarray
+    height: int
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "Sparse":
+        rows, columns = np.nonzero(matrix)
+        return cls(rows, columns, matrix[rows, columns], len(matrix))
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        return np.bincount(self.rows, self.weights * vector[self.columns], self.height)
+
+
+class Matcher:
+    """One model's constants."""
+
+    def __init__(self, model: Model) -> None:
+        recipe = recipe_of(model)
+        self.recipe, self.framing = recipe, Framing.of(model)
+        self.dc_rate = -math.expm1(-2 * math.pi * _DC_HZ / recipe.sample_rate)
+        taper = window(recipe)[(recipe.n_fft - recipe.window_length) // 2 :][: recipe.window_length]
+        # The filtered frame has been tapered once. Its share of the audio is then the taper's cube, and 1 at most.
+        self.taper, self.fade = taper, taper**2 / max(taper.max(), 1e-9) ** 3
+
+        filters = filterbank(recipe).astype(np.float64)
+        emphasis = np.abs(np.fft.rfft([1, -recipe.emphasis], recipe.n_fft))
+        self.bands, self.spread = Sparse.of(filters * emphasis**recipe.power), Sparse.of(_spread(filters))
+
+        # A mel's value times `slope` plus `intercept` is its band's logarithm, or without a logarithm the band.
+        mean, deviation = (0.0, 1.0) if model.stats is None or not recipe.standardised else model.stats.astype(float)
+        self.slope = np.broadcast_to(deviation / recipe.scale, recipe.bins)
+        self.intercept = np.broadcast_to((mean - recipe.offset) / recipe.scale, recipe.bins)
+        ends = np.array([silence(recipe), 3e38 if recipe.high is None else recipe.high])
+        self.lowest, self.highest = self._logs((ends - recipe.offset) / recipe.scale).clip(-80, 80).tolist()
+
+    def correction(self, samples: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """What to add to one window's samples, for that frame of the mel."""
+        recipe, tapered = self.recipe, samples * self.taper
+        spectrum = np.fft.rfft(tapered, recipe.n_fft)
+        energy = spectrum.real**2 + spectrum.imag**2 + recipe.epsilon
+        found = np.log(self.bands.times(energy if recipe.power == 2 else np.sqrt(energy)) + recipe.addend + 1e-35)
+        wanted = self._logs(values * self.slope + self.intercept)
+        # Clipping both makes a band that the recipe clipped a mere bound.
+        error = wanted.clip(self.lowest, self.highest) - found.clip(self.lowest, self.highest)
+        gains = np.exp(self.spread.times((error / recipe.power).clip(-MOST_GAIN, MOST_GAIN)))
+        return self.fade * (np.fft.irfft(spectrum * gains, recipe.n_fft)[: len(samples)] - tapered)
+
+    def _logs(self, plain: np.ndarray) -> np.ndarray:
+        return plain if self.recipe.logarithm else np.log(np.maximum(plain, self.recipe.floor))
+
+
+class Matching:
+    """One utterance's state. However its samples are cut into chunks, the audio is the same."""
+
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher, self._framing = matcher, matcher.framing
+        self._held = np.zeros(matcher.framing.held)  # sample t is at t % held
+        self._made = self._given = 0
+        self._dc = 0.0
+
+    def push(self, audio: np.ndarray, mel: np.ndarray, origin: int, *, last: bool) -> np.ndarray:
+        """The audio that is final now. `mel` begins at the utterance's frame `origin`; its last frame repeats."""
+        framing, hop, final = self._framing, self._framing.hop, [np.empty(0)]
+        for part in np.split(self._without_dc(audio), range(hop - self._made % hop, len(audio), hop)):
+            self._held.put(np.arange(self._made, self._made + len(part)), part, mode="wrap")
+            self._made += len(part)
+            if self._made % hop == 0:
+                self._match(self._made // hop - 1 - framing.lag, mel, origin)
+                final.append(self._give(self._made - framing.delay * hop))
+        if last:
+            centred_inside = (self._made - framing.start - framing.length // 2) // hop
+            for frame in range(self._made // hop - framing.lag, centred_inside + 1):
+                self._match(frame, mel, origin)
+            final.append(self._give(self._made))
+        return np.concatenate(final).astype(np.float32)
+
+    def _without_dc(self, audio: np.ndarray) -> np.ndarray:
+        rate = self._matcher.dc_rate
+        means = list(itertools.accumulate(audio.tolist(), lambda mean, x: mean + rate * (x - mean), initial=self._dc))
+        self._dc = means[-1]
+        return audio - np.array(means[1:])
+
+    def _match(self, frame: int, mel: np.ndarray, origin: int) -> None:
+        if frame < 0:
+            return
+        times = np.arange(self._framing.length) + frame * self._framing.hop + self._framing.start
+        seen, inside = times, slice(max(-times[0], 0), max(self._made - times[0], 0))
+        if times[0] < 0 or times[-1] >= self._made:  # reflected at the utterance's ends
+            turn = max(self._made - 1, 1)
+            seen = np.minimum(turn - np.abs(np.abs(times) % (2 * turn) - turn), self._made - 1)
+        samples = self._held[seen % len(self._held)]
+        samples += self._matcher.correction(samples, mel[min(frame - origin, len(mel) - 1)])
+        self._held[times[inside] % len(self._held)] = samples[inside]
+
+    def _give(self, stop: int) -> np.ndarray:
+        start, self._given = self._given, max(stop, self._given)
+        return self._held[np.arange(start, self._given) % len(self._held)]
+
+
+def _spread(filters: np.ndarray) -> np.ndarray:
+    """[frequencies, bins]: how much of each band's gain each of the FFT's frequencies takes."""
+    shares = (filters / np.maximum(filters.sum(0), 1e-30)).T
+    if len(covered := np.flatnonzero(filters.any(0))):
+        top = np.flatnonzero(filters.any(1))[-_TOP_BANDS:]
+        shares[: covered[0]] = shares[covered[0]]
+        shares[covered[-1] + 1 :, top] = 1 / len(top)
+    return shares
