@@ -8,9 +8,8 @@ import pytest
 from tests.convert.originals import write_hdf5
 from vocoder import Vocoder
 from vocoder.checks import TOLERANCES, relative_error
-from vocoder.convert import convert
+from vocoder.convert import binaries, convert
 from vocoder.mel.stats import read_datasets
-from vocoder.model import binaries
 from vocoder.model.load import load_model
 from vocoder.pickles import load_torch
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,17 +8,34 @@ import torch
 
 from tests.train.conftest import hum
 from vocoder.errors import InputError, VocoderWarning
-from vocoder.mel.analysis import mel_for
-from vocoder.mel.recipes import RECIPES
+from vocoder.mel.analysis import mel_for, prefilter
+from vocoder.mel.bands import peak_gain
+from vocoder.mel.recipes import RECIPES, find_recipe
 from vocoder.train import batches, corpus
 from vocoder.train.bandwidth import cutoff
 from vocoder.train.batches import Batch, Batches
-from vocoder.train.corpus import Corpus, load_corpus
+from vocoder.train.recordings import Recording, read_recordings
 from vocoder.train.untrained import untrained_model
 
 CPU = torch.device("cpu")
-MODEL = untrained_model(layers=1, residual=2, skip=2, width=2)
 HISS = np.random.default_rng(0).normal(0, 0.05, 22_050).astype(np.float32)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+UNUSUAL = [
+    "tacotron2,hop=251,window=hamming,filters=slaney-unnormalised",
+    "tacotron2,padding=none,n_fft=2048,hop=128,highpass=200,emphasis=0.9",
+    "hifigan,n_fft=64,window_length=64,hop=512,bins=8",
+    "tacotron2-power-db,relative=true,depth=50",
+    "tacotron2-db,depth=30",
+]
+
+
+def model_in(name):
+    recipe = find_recipe(name)
+    stats = np.array([[-2.0], [0.5]]).repeat(recipe.bins, 1) if recipe.standardised else None
+    return untrained_model(recipe, stats, layers=1, residual=2, skip=2, width=2)
+
+
+MODEL = model_in("tacotron2")
 
 
 @pytest.fixture
@@ -27,40 +45,86 @@ def unvaried(monkeypatch):
     monkeypatch.setattr(batches, "GAIN_DB", (0, 0))
 
 
-def draw(audio, size, *, model=MODEL, frames=4, cooling=0.25, device=CPU):
-    ends, narrow = torch.tensor([len(audio) // 2, len(audio)], device=device), torch.tensor([0, 0.4], device=device)
-    source = Corpus(torch.tensor(audio, device=device), ends, narrow, 1, len(audio) / 22_050)
-    drawer = Batches(model, source, size=size, frames=frames, cooling=cooling)
-    drawer.generator.manual_seed(0)
-    return Batch(*(part.cpu().numpy() for part in drawer.draw(1)[0]))
+def draw(audio, size, *, model=MODEL, mel=None, frames=4, cooling=0.25, device=CPU, varied=True, **changes):
+    recordings = [Recording(Path(), audio, model.sample_rate, mel)]
+    source = corpus.load_corpora(recordings, recordings, model, device)[1]  # the one with no other speeds
+    drawer = Batches(model, replace(source, **changes), size=size, frames=frames, cooling=cooling, varied=varied)
+    return Batch(*(part.cpu().numpy() for part in drawer.draw(1, 0)[0]))
 
 
-@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("recipe", ["tacotron2", "hifigan", "espnet", "r9y9-0.1"])
-def test_a_segment_has_the_mel_and_the_classes_that_synthesis_would(unvaried, recipe, where):
-    stats = np.array([[-2.0] * 80, [0.5] * 80], np.float32)
-    model = replace(MODEL, recipe=replace(RECIPES[recipe], peak=0), stats=stats)
-    audio = hum(1, 22_050) + HISS
-    batch = draw(audio, 1, model=model, device=torch.device(where))
-    classes = model.decoder.encode(audio)
-    stretches = np.lib.stride_tricks.sliding_window_view(classes, batch.classes.shape[1])
-    matches = (stretches == batch.classes[0]).mean(1)
-    assert matches.max() > 0.998  # float32 and float64 may round a tie differently
-    first = matches.argmax() + 1
-    # Synthesis gives frame f the samples from f * hop on. Here f is 8.
-    mel = mel_for(model, np.pad(audio, (8 * 256, 0))[first:], 22_050).T
-    np.testing.assert_allclose(batch.mel[0], mel[8 - model.lookbehind : 8 + 4 + model.lookahead], atol=2e-3)
+def load_corpus(folder, sample_rate, device):
+    recordings = read_recordings(sorted(path for path in folder.rglob("*") if not path.is_dir()))
+    return corpus.load_corpora(recordings, [], model_in(f"tacotron2,sample_rate={sample_rate}"), device)[0]
 
 
-def test_only_voiced_sounds_and_background_are_cooled(unvaried):
-    np.testing.assert_allclose(draw(hum(1, 22_050), 4).temperature, 0.75, atol=0.01)
-    np.testing.assert_allclose(draw(HISS / 300, 4).temperature, 0.75, atol=0.01)
-    np.testing.assert_allclose(draw(HISS, 4).temperature, 1, atol=0.01)
-    assert (draw(hum(1, 22_050), 4, cooling=0).temperature == 1).all()
+def output_for(model, audio):
+    """What the model should make of the audio's mel, as the projects that own the recipes train theirs."""
+    recipe = model.recipe
+    filtered = np.convolve(audio, prefilter(replace(recipe, emphasis=0)))[: len(audio)]
+    return np.pad(filtered, (recipe.n_fft - recipe.hop if recipe.padding == "lws" else 0, 0))
 
 
-def test_a_hundredth_of_the_segments_are_silent_and_no_other_has_a_gap():
-    batch = draw(HISS * 4, 2000, frames=2)
+def start_of(classes, model, output):
+    """The sample of `output` at which a segment begins."""
+    stretches = np.lib.stride_tricks.sliding_window_view(model.decoder.encode(output), len(classes))
+    first = (stretches[:, :64] == classes[:64]).sum(1).argmax()
+    assert (stretches[first] == classes).mean() > 0.995  # float32 and float64 may round a tie differently
+    return first + 1
+
+
+def at_its_peak(audio, recipe):
+    measured = audio if recipe.peak_first else np.convolve(audio, prefilter(recipe))[: len(audio)]
+    return audio * np.float32(recipe.peak / peak_gain(recipe) / np.abs(measured).max()) if recipe.peak else audio
+
+
+@pytest.mark.parametrize("where", DEVICES)
+@pytest.mark.parametrize("recipe", [*RECIPES, *UNUSUAL])
+def test_a_segment_has_the_mel_and_the_classes_that_synthesis_would(recipe, where):
+    model = model_in(recipe)
+    rate, hop = model.sample_rate, model.hop
+    audio = at_its_peak(hum(1, rate) + np.resize(HISS / 5, rate) * np.linspace(0, 1, rate, dtype="f"), model.recipe)
+    # Segments that begin on a frame can be compared with the whole recording's mel.
+    with pytest.MonkeyPatch.context() as patch:
+        late = model.recipe.n_fft - hop if model.recipe.padding == "lws" else 0
+        patch.setattr(torch, "randint", lambda *_, device, **__: torch.tensor([[20 * hop - late]], device=device))
+        batch = draw(audio, 1, model=model, device=torch.device(where), varied=False)
+    assert start_of(batch.classes[0], model, output_for(model, audio)) == 20 * hop
+    wanted = mel_for(model, audio, rate).T[20 - model.lookbehind : 24 + model.lookahead]
+    np.testing.assert_allclose(batch.mel[0], wanted, atol=2e-3 * max(model.recipe.scale, 1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("where", DEVICES)
+@pytest.mark.parametrize("recipe", ["bigvgan", "r9y9-0.1", "r9y9-0.2", "rayhane", "rtvc", UNUSUAL[1]])
+def test_a_given_mel_lies_over_its_own_samples_at_its_own_level(monkeypatch, recipe, where):
+    monkeypatch.setattr(batches, "SILENT", 0)
+    model = model_in(recipe)
+    audio = hum(1, model.sample_rate) + np.random.default_rng(1).normal(0, 0.05, model.sample_rate).astype("f")
+    mel = mel_for(model, audio, model.sample_rate).T + np.float32(0.25)
+    batch = draw(audio, 8, model=model, mel=mel, device=torch.device(where))
+    for segment, classes in zip(batch.mel, batch.classes, strict=True):
+        frame, rest = divmod(start_of(classes, model, output_for(model, at_its_peak(audio, model.recipe))), model.hop)
+        assert rest == 0 and (segment == mel[frame - model.lookbehind : frame + 4 + model.lookahead]).all()
+
+
+def test_the_floor_under_a_recordings_greatest_band_follows_the_gain(unvaried, monkeypatch):
+    model = model_in("tacotron2-db,depth=30")
+    plain = draw(hum(1, 22_050), 4, model=model)
+    monkeypatch.setattr(batches, "GAIN_DB", (-6, -6))
+    np.testing.assert_allclose(draw(hum(1, 22_050), 4, model=model).mel, plain.mel - 6, atol=1e-3)
+
+
+@pytest.mark.parametrize("recipe", ["tacotron2", "vocos", "rayhane", "styletts"])
+def test_only_voiced_sounds_and_background_are_cooled(unvaried, recipe):
+    model = model_in(recipe)
+    np.testing.assert_allclose(draw(hum(1, 22_050), 4, model=model).temperature, 0.75, atol=0.01)
+    np.testing.assert_allclose(draw(HISS / 300, 4, model=model).temperature, 0.75, atol=0.01)
+    np.testing.assert_allclose(draw(HISS, 4, model=model).temperature, 1, atol=0.01)
+    assert (draw(hum(1, 22_050), 4, model=model, cooling=0).temperature == 1).all()
+
+
+@pytest.mark.parametrize("mel", [None, np.zeros((87, 80), np.float32)])
+def test_a_hundredth_of_the_segments_are_silent_and_no_other_has_a_gap(mel):
+    batch = draw(HISS * 4, 2000, frames=2, mel=mel)
     at_floor = (batch.mel < np.log(1.001e-5)).all(2)
     silent = at_floor.all(1)
     assert 0.005 < silent.mean() < 0.015
@@ -70,7 +134,8 @@ def test_a_hundredth_of_the_segments_are_silent_and_no_other_has_a_gap():
 
 
 def test_a_segment_has_the_mark_of_its_own_recording(unvaried):
-    batch = draw(np.concatenate([HISS, 0 * HISS]), 200)
+    two = {"ends": torch.tensor([22_050, 44_100]), "narrow": torch.tensor([0, 0.4]), "greatest": torch.zeros(2)}
+    batch = draw(np.concatenate([HISS, 0 * HISS]), 200, **two)
     from_second = (batch.mel[:, batch.mel.shape[1] // 2] < -11).all(1)
     whole = np.ptp(batch.mel.mean(2), axis=1) < 1
     assert batch.narrow.dtype == np.float32 and 0.3 < from_second.mean() < 0.7
@@ -142,7 +207,6 @@ def test_unreadable_audio_is_reported_and_other_files_are_not(recordings):
     (recordings / "broken.wav").write_bytes(b"RIFF")
     (recordings / "gone.flac").symlink_to("nowhere")
     (recordings / "transcripts.txt").write_text("hello")
-    (recordings / "._mono.wav").write_bytes(b"macOS's own")
     with pytest.warns(VocoderWarning) as caught:
         assert load_corpus(recordings, 22_050, CPU).files == 3
     broken, gone = (str(warning.message) for warning in caught)

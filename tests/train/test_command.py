@@ -1,4 +1,10 @@
+import argparse
+import contextlib
+import os
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,13 +12,16 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
+from tests.cli.running import start
 from tests.train.conftest import hum
 from tests.train.test_wavenet import foreign_model
 from vocoder.checks import relative_error
 from vocoder.devices import open_engine
+from vocoder import cli
+from vocoder.cli import train as command
 from vocoder.mel.analysis import mel_for
+from vocoder.model import Model
 from vocoder.model.load import load_model
-from vocoder.train import command
 from vocoder.train.trainer import Trainer
 
 DATA = Path(__file__).parent / "data"
@@ -24,7 +33,17 @@ def arguments(recordings, output, *options):
 
 
 def train(*words):
-    return command.train(command.parser().parse_args(arguments(*words)))
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+    return command.train(parser.parse_args(arguments(*words)))
+
+
+def status_of(*words):
+    return cli.main(["train", *arguments(*words)])
+
+
+class Killed(BaseException):
+    pass
 
 
 def weights(path):
@@ -43,9 +62,9 @@ def test_the_loss_falls_and_the_file_has_learnt(recordings, tmp_path, where):
     assert torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(classes).long()) < np.log(256) - 1.5
 
 
-@pytest.mark.parametrize(("ending", "status"), [(KeyboardInterrupt, 130), (SystemExit, None)])
+@pytest.mark.parametrize(("ending", "status"), [(KeyboardInterrupt, 130), (Killed, None)])
 def test_a_resumed_run_ends_where_an_unbroken_one_does(recordings, tmp_path, monkeypatch, ending, status):
-    """Ctrl-C saves. SystemExit stands for a kill, which leaves only the periodic checkpoint."""
+    """Ctrl-C saves. A kill leaves only the periodic checkpoint."""
     options = (*SMALL, "--steps", 6, "--learning-rate", 0.1, "--checkpoint-seconds", 1000 if status else 0)
     unbroken = train(recordings, tmp_path / "unbroken", *options)
     rounds, take_steps = iter(range(4, -1, -1)), Trainer.train
@@ -58,8 +77,8 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(recordings, tmp_path, mon
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "train", end_in_the_fifth_round)
         try:
-            assert command.main(arguments(recordings, tmp_path / "voice", *options)) == status
-        except SystemExit:
+            assert status_of(recordings, tmp_path / "voice", *options) == status
+        except Killed:
             assert status is None
     assert (weights(tmp_path / "voice") != weights(tmp_path / "unbroken")).any()
     assert train(recordings, tmp_path / "voice", *options) == unbroken[4:]
@@ -126,29 +145,107 @@ def test_a_model_from_elsewhere_can_be_tuned(recordings, tmp_path, settings):
         (["--device", "cuda:99"], "cuda:99"),
         (["--init", "absent"], "absent"),
         (["--init", "absent", "--skip", 8], "--init keeps"),
+        (["--recipe", "mine"], "no recipe"),
+        (["--recipe", "espnet"], "--stats"),
+        (["--mels", "absent"], "--mels absent"),
+        (["--validation", "absent"], "absent is not a folder"),
         (["-o", "."], "is a folder"),
         (["-o", "absent/voice"], "cannot write"),
     ],
 )
 def test_a_bad_option_is_named(recordings, tmp_path, capsys, options, cause):
-    assert command.main(arguments(recordings, tmp_path / "voice", *options)) == 2
+    assert status_of(recordings, tmp_path / "voice", *options) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "voice").exists()
 
 
 def test_a_folder_without_audio_is_refused(tmp_path, capsys):
-    assert command.main(arguments(tmp_path, tmp_path / "voice", *SMALL)) == 2
+    assert status_of(tmp_path, tmp_path / "voice", *SMALL) == 2
     assert "no audio" in capsys.readouterr().err
 
 
 def test_nothing_is_overwritten_that_another_run_needs(recordings, tmp_path, capsys):
     voice, checkpoint = tmp_path / "voice", tmp_path / "voice.checkpoint"
     train(recordings, voice, *SMALL, "--steps", 1)
-    before = voice.read_bytes()
-    assert command.main(arguments(recordings, voice, "--init", voice)) == 2
-    assert command.main(arguments(recordings, voice, *SMALL, "--layers", 2)) == 2
+    before, _ = voice.read_bytes(), capsys.readouterr()
+    assert status_of(recordings, voice, "--init", voice) == 2
+    assert status_of(recordings, voice, *SMALL, "--layers", 2) == 2
+    assert status_of(recordings, voice, *SMALL, "--recipe", "tacotron2,fmax=7600") == 2
     checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
-    assert command.main(arguments(recordings, voice, *SMALL)) == 2
-    itself, other_run, cut_short = capsys.readouterr().err.splitlines()
-    assert "another name" in itself and "other sizes" in other_run and "not a whole checkpoint" in cut_short
+    assert status_of(recordings, voice, *SMALL) == 2
+    itself, other_run, other_recipe, cut_short = capsys.readouterr().err.splitlines()
+    assert "another name" in itself and "other sizes" in other_run and "cut short" in cut_short
+    assert "--recipe" in other_recipe
     assert voice.read_bytes() == before
+
+
+@pytest.mark.parametrize("kind", ["recording", "lone model", "another model beside its checkpoint"])
+def test_only_overwrite_replaces_what_the_run_did_not_write(recordings, tmp_path, capsys, kind):
+    output = recordings / "mono.wav" if kind == "recording" else tmp_path / "voice"
+    if kind.endswith("checkpoint"):
+        train(recordings, output, *SMALL, "--steps", 1)
+    if kind != "recording":
+        train(recordings, tmp_path / "other", *SMALL, "--steps", 1, "--seed", 1)
+        shutil.copy(tmp_path / "other", output)
+    before = output.read_bytes()
+    assert status_of(recordings, output, *SMALL, "--steps", 2) == 2
+    assert "--overwrite" in capsys.readouterr().err and output.read_bytes() == before
+    assert status_of(recordings, output, *SMALL, "--steps", 2, "--overwrite") == 0
+    assert output.read_bytes() != before and load_model(output).network.shape.L == 3
+
+
+def test_overwrite_resumes_its_own_run_and_starts_again_over_anothers(recordings, tmp_path):
+    options = (recordings, tmp_path / "voice", *SMALL, "--overwrite")
+    assert [len(train(*options, "--steps", steps)) for steps in (2, 3)] == [2, 1]
+    with pytest.warns(UserWarning, match="starting again"):
+        assert len(train(*options, "--steps", 3, "--seed", 1)) == 3
+
+
+def test_a_run_killed_between_its_two_files_resumes(recordings, tmp_path, monkeypatch):
+    def die(*_):
+        raise Killed
+
+    options = (recordings, tmp_path / "voice", *SMALL, "--learning-rate", 0.1)
+    train(*options, "--steps", 1)
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Model, "save", die)
+        train(*options, "--steps", 3)
+    assert len(train(*options, "--steps", 4)) == 1
+
+
+def test_sigterm_saves_as_ctrl_c_does_and_a_terminal_has_a_bar(recordings, tmp_path):
+    ours, theirs = os.openpty()
+    words = arguments(recordings, tmp_path / "voice", *SMALL, "--steps", 10**6, "--checkpoint-seconds", 10**6)
+    with start("train", *words, stderr=theirs) as process, open(ours, "rb", 0) as screen:
+        os.close(theirs)
+        shown = b""
+        while b"loss" not in shown:
+            shown += screen.read(999)
+        process.terminate()
+        with contextlib.suppress(OSError):  # how Linux reports the end
+            while text := screen.read(999):
+                shown += text
+    assert process.returncode == 128 + signal.SIGTERM
+    assert b"%|" in shown and b"same command resumes" in shown and b"Traceback" not in shown
+    assert load_model(tmp_path / "voice") and not train(recordings, tmp_path / "voice", *SMALL, "--steps", 1)
+
+
+def test_running_out_of_memory_on_the_cpu_is_explained(recordings, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(Trainer, "train", lambda *_: torch.empty(1 << 60))
+    assert status_of(recordings, tmp_path / "voice", *SMALL) == 1
+    error = capsys.readouterr().err
+    assert "out of memory; lower --batch" in error and "%|" not in error
+
+
+def test_hidden_files_are_left_out_and_linked_folders_are_read(recordings, tmp_path, capsys):
+    shutil.copy(recordings / "mono.wav", recordings / "._mono.wav")
+    (recordings / "link").symlink_to(shutil.copytree(recordings / "more", tmp_path / "elsewhere"))
+    train(recordings, tmp_path / "voice", *SMALL, "--steps", 1)
+    assert "Read 4 files" in capsys.readouterr().err
+
+
+def test_the_module_is_the_command_and_its_help_needs_no_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "vocoder.train", "--help"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)
+    assert "vocoder train" in done.stdout and "vocoder.train.predictions" in done.stderr
+    assert not [line for line in done.stderr.splitlines() if line.endswith(" torch")]

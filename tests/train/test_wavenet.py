@@ -8,7 +8,7 @@ from vocoder.checks import relative_error
 from vocoder.devices import open_engine
 from vocoder.errors import InputError
 from vocoder.mel.recipes import RECIPES
-from vocoder.model import Conditioner, Recipe, Stage
+from vocoder.model import Conditioner, Decoder, Recipe, Stage
 from vocoder.model.shapes import random_model
 from vocoder.train.trainer import loss_of
 from vocoder.train.untrained import untrained_model
@@ -97,7 +97,7 @@ def test_the_default_model_is_nv_large_in_under_5_mb(tmp_path):
         (replace(foreign_model(), recipe=None), "no mel"),
         (replace(foreign_model(), recipe=replace(RECIPES["tacotron2"], bins=4)), "hop"),
         (replace(foreign_model(), recipe=replace(RECIPES["espnet"], bins=4, hop=8)), "--stats"),
-        (replace(foreign_model(), recipe=replace(RECIPES["tacotron2"], bins=4, hop=8, highpass=70)), "filters"),
+        (replace(foreign_model(), decoder=Decoder(mlsa=np.ones(3))), "MLSA"),
     ],
 )
 def test_a_model_that_cannot_be_tuned_is_told_why(model, cause):

@@ -106,10 +106,6 @@ def read_matrix(path: PathLike) -> np.ndarray:
         return np.array(matrix, np.float64, ndmin=2)
 
 
-def is_safetensors(path: PathLike) -> bool:
-    return Path(path).stat().st_size > 0 and file_kind(path) == "model"
-
-
 def _recognise(entries: dict[str, Any]) -> tuple[str, str]:
     """The family, and the prefix of its tensors' names."""
     marked = [

@@ -1,1 +1,1 @@
-"""Trains a voice on a folder of audio, with PyTorch. docs/training.md describes `python -m vocoder.train`."""
+"""Trains a voice on a folder of audio, with PyTorch. docs/training.md describes `vocoder train`."""

@@ -1,6 +1,6 @@
 import sys
 
-from vocoder.train.command import main
+from vocoder.cli import main
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(["train", *sys.argv[1:]]))

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from vocoder.errors import require
-from vocoder.mel.analysis import band_edges, filterbank, first_centre, window
+from vocoder.mel.analysis import recipe_of
 from vocoder.model import Model
+from vocoder.train.analyser import Analyser
 from vocoder.train.corpus import Corpus
 
 # Shares of the segments.
@@ -19,11 +20,6 @@ BLURRED = 0.1
 GAIN_DB, QUIET_GAIN_DB = (-11, 3), (-30, -11)
 MOST_BLUR = 0.3  # the weight of each neighbouring frame and bin
 
-# A frame counts as voiced when its high bands are weaker than its low bands by more than VOICED_DB.
-LOW_HZ, HIGH_HZ = 1000, 5500
-VOICED_DB, VOICED_WIDTH_DB = 20, 2.5
-BACKGROUND = 1e-4  # power added to the low bands, so that quiet background counts as voiced
-
 
 class Batch(NamedTuple):
     mel: Tensor  # [B, lookbehind + frames + lookahead, bins]
@@ -32,92 +28,74 @@ class Batch(NamedTuple):
     narrow: Tensor  # [B] how much of the top of the band the audio lacks, from 0 to 1
 
 
-class Analyser:
-    """The model's recipe on segments, which bring their own context in place of padding."""
-
-    def __init__(self, model: Model, device: torch.device) -> None:
-        assert model.recipe is not None
-        recipe = self._recipe = model.recipe
-        self.lead = int(recipe.n_fft / 2 - first_centre(recipe))  # samples of a window before its frame's first
-        self._window = torch.tensor(window(recipe), dtype=torch.float32, device=device)
-        self._bank = torch.tensor(filterbank(recipe), dtype=torch.float32, device=device)
-        self._stats = torch.tensor(model.stats, dtype=torch.float32, device=device) if recipe.standardised else None
-        areas = self._bank.sum(1).clamp(min=1e-12)
-        # Unnormalised filters are brought to the area of Slaney's, for which the thresholds were chosen.
-        self._to_slaney = recipe.n_fft / recipe.sample_rate / areas if recipe.filters == "htk" else 1.0
-        centres = torch.tensor(band_edges(recipe)[1:-1], dtype=torch.float32, device=device)
-        low, high = centres < LOW_HZ, centres >= centres.max().clamp(max=HIGH_HZ)
-        self._low, self._high = (band / band.sum().clamp(min=1) for band in (low, high))
-
-    def bands(self, audio: Tensor) -> Tensor:
-        """[B, samples] to the filters' [B, frames, bins] outputs."""
-        recipe = self._recipe
-        spectrum = torch.stft(audio, recipe.n_fft, recipe.hop, window=self._window, center=False, return_complex=True)
-        return (spectrum.abs().square() + recipe.epsilon).pow(recipe.power / 2).mT @ self._bank.T
-
-    def mel(self, bands: Tensor) -> Tensor:
-        recipe = self._recipe
-        mel = recipe.scale * bands.clamp(min=recipe.floor).log() + recipe.offset
-        if (recipe.low, recipe.high) != (None, None):
-            mel = mel.clamp(recipe.low, recipe.high)
-        return mel if self._stats is None else (mel - self._stats[0]) / self._stats[1]
-
-    def voicing(self, bands: Tensor) -> Tensor:
-        """[B, frames]: near 1 in voiced speech and quiet background, near 0 in fricatives and bursts."""
-        power = (bands * self._to_slaney).pow(2 / self._recipe.power)
-        tilt = 10 * torch.log10((power @ self._low + BACKGROUND) / (power @ self._high + 1e-12))
-        return torch.sigmoid((tilt - VOICED_DB) / VOICED_WIDTH_DB)
-
-
 class Batches:
-    def __init__(self, model: Model, corpus: Corpus, *, size: int, frames: int, cooling: float) -> None:
-        assert model.recipe is not None and model.decoder.table is not None
-        self._model, self._corpus, self._device = model, corpus, corpus.audio.device
-        self._size, self._frames, self._cooling = size, frames, cooling
+    """`varied` segments have other gains and some blur, unless their mels are given, and a few are silent."""
+
+    def __init__(self, model: Model, corpus: Corpus, *, size: int, frames: int, cooling: float, varied: bool) -> None:
+        assert model.decoder.table is not None
+        self._model, self._recipe, self._corpus, self._device = model, recipe_of(model), corpus, corpus.audio.device
+        self._size, self._frames, self._cooling, self._varied = size, frames, cooling, varied
         self._analyser = Analyser(model, self._device)
-        self._first = self._analyser.lead + model.lookbehind * model.hop  # where a segment's own samples begin
-        self._span = (model.lookbehind + frames + model.lookahead - 1) * model.hop + model.recipe.n_fft
-        require(len(corpus.audio) > self._span, f"{corpus.seconds:.2f} s of audio is too little to train on")
+        # In samples from a segment's first: those that are analysed, those that become classes, and those drawn.
+        hop, first = model.hop, -model.lookbehind * model.hop - self._analyser.lead
+        self._analysed = first, first + 1 + (model.lookbehind + frames + model.lookahead - 1) * hop + self._recipe.n_fft
+        self._coded = -model.network.shape.E - 1, frames * hop
+        self._before = self._analyser.settling - min(self._analysed[0], self._coded[0])
+        self._after = max(self._analysed[1], (frames + model.lookahead) * hop)
+        self._step = 1 if corpus.mel is None else hop  # a given mel has frames only at these places
+        self._places = -(-self._before // self._step), (len(corpus.audio) - self._after) // self._step + 1
+        require(self._places[0] < self._places[1], f"{corpus.seconds:.2f} s of audio is too little; lower --frames")
         table = torch.tensor(model.decoder.table, dtype=torch.float32, device=self._device)
         self._boundaries = (table[1:] + table[:-1]) / 2
-        self.generator = torch.Generator(self._device)
+        self._generator = torch.Generator(self._device)
 
-    def draw(self, count: int) -> list[Batch]:
+    def draw(self, count: int, seed: int) -> list[Batch]:
         """Many batches cost a GPU little more than one."""
-        model, corpus, segments = self._model, self._corpus, count * self._size
-        starts = torch.randint(
-            len(corpus.audio) - self._span, (segments,), generator=self.generator, device=self._device
-        )
-        offsets = torch.arange(self._span, device=self._device)
-        audio = self._silence(self._amplify(corpus.audio[starts[:, None] + offsets]))
-        bands = self._analyser.bands(audio)
-        signal = audio[:, self._first - model.network.shape.E - 1 : self._first + self._frames * model.hop]
-        signal = (signal[:, 1:] - model.decoder.emphasis * signal[:, :-1]) / model.decoder.gain
+        model, corpus, analyser, device = self._model, self._corpus, self._analyser, self._device
+        self._generator.manual_seed(seed)
+        places = torch.randint(*self._places, (count * self._size, 1), generator=self._generator, device=device)
+        starts = places * self._step
+        copies = torch.bucketize(starts[:, 0] + self._frames * model.hop // 2, corpus.ends, right=True)
+        audio = corpus.audio[starts + torch.arange(-self._before, self._after, device=device)]
+        gain, silent = self._gain(audio), self._silent(audio)
+        audio = analyser.filtered(audio * gain).masked_fill(silent, 0)
+        first = self._before - analyser.settling
+        analysed, coded = (audio[:, first + start : first + stop] for start, stop in (self._analysed, self._coded))
+        bands = analyser.bands(analysed)
+        mel = analyser.mel(bands, (corpus.greatest[copies, None] * gain**self._recipe.power)[:, :, None])
+        if corpus.mel is not None:
+            frames = places + torch.arange(-model.lookbehind, self._frames + model.lookahead, device=device)
+            mel = torch.where(silent[:, :, None], mel, corpus.mel[frames])
+        elif self._varied:
+            mel = self._blur(mel)
+        signal = (coded[:, 1:] - model.decoder.emphasis * coded[:, :-1]) / model.decoder.gain
         whole = Batch(
-            mel=self._blur(self._analyser.mel(bands)),
+            mel=mel,
             classes=torch.bucketize(signal, self._boundaries),
-            temperature=1 - self._cooling * self._at_samples(self._analyser.voicing(bands)),
-            narrow=corpus.narrow[torch.bucketize(starts + self._span // 2, corpus.ends, right=True)],
+            temperature=1 - self._cooling * self._at_samples(analyser.voicing(bands)),
+            narrow=corpus.narrow[copies],
         )
         return [Batch(*parts) for parts in zip(*(part.contiguous().split(self._size) for part in whole), strict=True)]
 
     def _uniform(self, segments: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
         """One number for each segment, shaped to broadcast over it."""
         shape = (len(segments),) + (1,) * (segments.ndim - 1)
-        return low + (high - low) * torch.rand(shape, generator=self.generator, device=self._device)
+        return low + (high - low) * torch.rand(shape, generator=self._generator, device=self._device)
 
-    def _amplify(self, audio: Tensor) -> Tensor:
+    def _gain(self, audio: Tensor) -> Tensor:
+        """[B, 1]. A given mel would not follow it, and a relative one would not show it."""
+        if not self._varied or self._corpus.mel is not None or self._recipe.relative:
+            return torch.ones_like(audio[:, :1])
         quiet = self._uniform(audio) < QUIET
         decibels = torch.where(quiet, self._uniform(audio, *QUIET_GAIN_DB), self._uniform(audio, *GAIN_DB))
-        audio = audio * 10 ** (decibels / 20)
-        return audio / audio.abs().amax(1, keepdim=True).clamp(min=1)
+        return (10 ** (decibels / 20)).minimum(1 / audio.abs().amax(1, keepdim=True))
 
-    def _silence(self, audio: Tensor) -> Tensor:
-        """Recordings hold no exact zeros, but padded mels do.
+    def _silent(self, audio: Tensor) -> Tensor:
+        """[B, 1]. Recordings hold no exact zeros, but padded mels do.
 
         Only whole segments: a gap within one would teach that silence precedes a sharp onset, which is then swallowed.
         """
-        return audio.masked_fill(self._uniform(audio) < SILENT, 0)
+        return self._uniform(audio) < SILENT * self._varied
 
     def _blur(self, mel: Tensor) -> Tensor:
         """Acoustic models predict smoother mels than recordings give."""

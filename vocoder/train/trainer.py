@@ -48,6 +48,11 @@ class Trainer:
                 self._graph.replay()
         return self._total.item() / len(batches)
 
+    @torch.no_grad()
+    def evaluate(self, batches: list[Batch]) -> float:
+        """Their mean loss. Not compiled, which would take longer than it saves."""
+        return torch.stack([loss_of(self.net, *batch) for batch in batches]).mean().item()
+
     def _step(self) -> None:
         self.net.zero_grad()
         loss = self._loss_of(self.net, *self._batch)

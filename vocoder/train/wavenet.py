@@ -4,6 +4,7 @@ Tensors are [batch, time, channels] and every convolution is one matrix product,
 """
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -12,25 +13,24 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vocoder.errors import InputError, require
+from vocoder.mel.bands import level
 from vocoder.model import Model, Recipe, Stage
 
 
 def mel_scale(recipe: Recipe) -> tuple[float, float]:
-    """About the mean and the deviation of speech's mel values."""
-    return (0.0, 1.0) if recipe.standardised else (-5 * recipe.scale + recipe.offset, 2.5 * recipe.scale)
+    """About the mean and the deviation of speech's mel values. A checkpoint's weights are in these units."""
+    if recipe.standardised:
+        return 0.0, 1.0
+    if not recipe.logarithm:
+        return recipe.offset, recipe.scale * math.exp(level(recipe)) * 0.2**recipe.power
+    return -5 * recipe.scale + recipe.offset, 2.5 * recipe.scale
 
 
 def check_trainable(model: Model) -> None:
-    kind, recipe = model.network.sampler.kind, model.recipe
+    kind = model.network.sampler.kind
     require(kind == "softmax", f"only a softmax model can be fine-tuned, and this one draws from a {kind} mixture")
     if reason := model.why_not_analysable():
         raise InputError(f"this model cannot be fine-tuned: {reason}")
-    assert recipe is not None
-    require(
-        not recipe.highpass and not recipe.emphasis,
-        f"this model cannot be fine-tuned: its recipe, {recipe.name}, filters the audio before analysing it",
-    )
-    require(recipe.logarithm, "this model cannot be fine-tuned: its mels are not logarithmic")
     require(model.decoder.mlsa is None, "a model with an MLSA filter cannot be fine-tuned")
 
 
