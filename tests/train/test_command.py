@@ -15,10 +15,10 @@ from safetensors.numpy import load_file
 from tests.cli.running import start
 from tests.train.conftest import hum
 from tests.train.test_wavenet import foreign_model
-from vocoder.checks import relative_error
-from vocoder.devices import open_engine
 from vocoder import cli
+from vocoder.checks import relative_error
 from vocoder.cli import train as command
+from vocoder.devices import open_engine
 from vocoder.mel.analysis import mel_for
 from vocoder.model import Model
 from vocoder.model.load import load_model

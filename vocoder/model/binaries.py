@@ -127,9 +127,3 @@ def _implied(letter: str, shape: str, count: float, known: dict[str, int]) -> in
         return 0
     size: float = (count / math.prod(known.get(other, 1) for other in shape)) ** (1 / shape.count(letter))
     return int(size) if size.is_integer() else 0
-
-
-def write(model: Model, folder: PathLike) -> None:
-    from vocoder.convert import binaries
-
-    binaries.write(model, folder)

@@ -1,13 +1,15 @@
 """A model's recipe in PyTorch, on segments, which bring their own context in place of padding."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vocoder.engine.matching import Framing
 from vocoder.mel.analysis import band_edges, filterbank, first_centre, prefilter, recipe_of, window
-from vocoder.mel.bands import level, peak_gain
+from vocoder.mel.bands import level
 from vocoder.model import Model, Recipe
 
 # A frame counts as voiced when its high bands are weaker than its low bands by more than VOICED_DB.
@@ -16,14 +18,22 @@ VOICED_DB, VOICED_WIDTH_DB = 20, 2.5
 BACKGROUND = 1e-4  # power added to the low bands, so that quiet background counts as voiced
 
 
-def delay(recipe: Recipe) -> int:
-    """Samples by which a model's audio trails the recording. r9y9 trains on audio with lws's padding left on."""
-    return _margin(recipe) if recipe.padding == "lws" else 0
+def delay(model: Model) -> int:
+    """Samples by which the model's audio trails the recording, once that has passed any high-pass."""
+    recipe = recipe_of(model)
+    return round(recipe.n_fft / 2 - _lead(model) - first_centre(replace(recipe, highpass=0)))
 
 
-def _margin(recipe: Recipe) -> int:
-    """The padding at the start. A high-pass adds no delay, because the model learns to make the filtered audio."""
-    return int(recipe.n_fft / 2 - first_centre(replace(recipe, highpass=0)))
+def peak_gain(recipe: Recipe) -> float:
+    """What scaling to the peak typically multiplies audio by, beyond bringing the audio itself to that peak."""
+    absolute = replace(recipe, relative=False)
+    return math.exp((level(absolute) - level(replace(absolute, peak=0))) / recipe.power)
+
+
+def _lead(model: Model) -> int:
+    """Samples by which a frame's FFT begins before the samples that it conditions."""
+    framing = Framing.of(model)
+    return (recipe_of(model).n_fft - framing.length) // 2 - framing.start
 
 
 class Analyser:
@@ -35,7 +45,7 @@ class Analyser:
 
         self._highpass = on_device(prefilter(replace(recipe, emphasis=0)))
         self.settling = len(self._highpass) - 1  # samples that `filtered` consumes
-        self.lead = _margin(recipe) - delay(recipe) + 1  # samples that `bands` needs before a frame's first
+        self.lead = _lead(model) + 1  # pre-emphasis needs one more
         self._window, self._bank = on_device(window(recipe) * peak_gain(recipe)), on_device(filterbank(recipe))
         self._stats = on_device(model.stats) if recipe.standardised and model.stats is not None else None
         centres = band_edges(recipe)[1:-1]

@@ -9,9 +9,8 @@ import soxr
 import torch
 
 from vocoder.mel.analysis import analyse, prefilter, recipe_of
-from vocoder.mel.bands import peak_gain
 from vocoder.model import Model, Recipe
-from vocoder.train.analyser import delay
+from vocoder.train.analyser import delay, peak_gain
 from vocoder.train.bandwidth import cutoff, full_band, narrowness
 from vocoder.train.recordings import Recording
 
@@ -48,7 +47,7 @@ def _join(
     def copy(recording: Recording, speed: float) -> np.ndarray:
         audio, rate = recording.audio, recording.rate * speed
         audio = audio if rate == recipe.sample_rate else soxr.resample(audio, rate, recipe.sample_rate)
-        return audio if recording.mel is None else _under_its_mel(audio, len(recording.mel), recipe)
+        return audio if recording.mel is None else _under_its_mel(audio, len(recording.mel), model)
 
     def on_device(values: np.ndarray) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float32, device=device)
@@ -75,12 +74,13 @@ def _join(
     )
 
 
-def _under_its_mel(audio: np.ndarray, frames: int, recipe: Recipe) -> np.ndarray:
+def _under_its_mel(audio: np.ndarray, frames: int, model: Model) -> np.ndarray:
     """What the model should make of the recording's mel: `frames` hops, at the level that the mel was made at."""
+    recipe = recipe_of(model)
     if recipe.peak and len(audio):
         measured = audio if recipe.peak_first else np.convolve(audio, prefilter(recipe))[: len(audio)]
         audio = audio * np.float32(recipe.peak / peak_gain(recipe) / max(np.abs(measured).max(), 1e-9))
-    return np.pad(audio, (delay(recipe), frames * recipe.hop))[: frames * recipe.hop]
+    return np.pad(audio, (delay(model), frames * recipe.hop))[: frames * recipe.hop]
 
 
 def _greatest_band(audio: np.ndarray, recipe: Recipe) -> float:
