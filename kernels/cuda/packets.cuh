@@ -26,6 +26,11 @@ template <int ROWS> DEVICE u64 describe(u32 address, int k) {
   return (TO_NEXT_ROWS << 32) | (u32)(TO_NEXT_COLUMNS << 16 | (address % (1 << 18) / 16 + 2 * ROWS * k));
 }
 
+template <int N, typename Input> DEVICE void product(float (&sums)[N], Input a, u64 b, bool adds) {
+  if (adds) wgmma<true>(sums, a, b);
+  else wgmma<false>(sums, a, b);
+}
+
 // A thread's part of 64 channels in float16, as the inputs of four products.
 struct Channels {
   uint4 parts[4];
@@ -109,11 +114,11 @@ template <Reader READER> struct Receiver {
   }
 
   // Starts sums += x times the next packet, of 64 columns, as a group of its own. Returns the packet's place.
-  template <int N> DEVICE int multiply(float (&sums)[N], const Channels& x) {
+  template <int N> DEVICE int multiply(float (&sums)[N], const Channels& x, bool adds = true) {
     int taken = take();
     begin_products();
 #pragma unroll
-    for (int k = 0; k < PACKET_COLUMNS / 16; k++) wgmma(sums, x.parts[k], columns<2 * N>(taken, k));
+    for (int k = 0; k < PACKET_COLUMNS / 16; k++) product(sums, x.parts[k], columns<2 * N>(taken, k), adds || k);
     close_products();
     return taken;
   }

@@ -239,18 +239,19 @@ template <int N> DEVICE void await_products() { asm volatile("wgmma.wait_group.s
 #define FIRST_64 FIRST_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52," \
                           "%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
-// sums += a (64 x 16) times the transpose of b (64 or 128 x 16). A u64 describes a matrix in shared memory.
-DEVICE void wgmma(float (&sums)[32], uint4 a, u64 b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" FIRST_32 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 0;"
-               : SUMS_32(0) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+// sums += a (64 x 16) times the transpose of b (64 or 128 x 16); unless it ADDS, that replaces the sums. A u64
+// describes a matrix in shared memory.
+template <bool ADDS> DEVICE void wgmma(float (&sums)[32], uint4 a, u64 b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" FIRST_32 "}, {%32,%33,%34,%35}, %36, %37, 1, 1, 0;"
+               : SUMS_32(0) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(+ADDS));
 }
 
-DEVICE void wgmma(float (&sums)[64], uint4 a, u64 b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_64 "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 0;"
-               : SUMS_32(0), SUMS_32(32) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+template <bool ADDS> DEVICE void wgmma(float (&sums)[64], uint4 a, u64 b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_64 "}, {%64,%65,%66,%67}, %68, %69, 1, 1, 0;"
+               : SUMS_32(0), SUMS_32(32) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(+ADDS));
 }
 
-DEVICE void wgmma(float (&sums)[64], u64 a, u64 b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_64 "}, %64, %65, 1, 1, 1, 0, 0;"
-               : SUMS_32(0), SUMS_32(32) : "l"(a), "l"(b));
+template <bool ADDS> DEVICE void wgmma(float (&sums)[64], u64 a, u64 b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_64 "}, %64, %65, %66, 1, 1, 0, 0;"
+               : SUMS_32(0), SUMS_32(32) : "l"(a), "l"(b), "n"(+ADDS));
 }

@@ -33,10 +33,6 @@ template <int N, typename Take> DEVICE void each_with(float (&sums)[N], const fl
   }
 }
 
-template <int N> DEVICE void start_from(float (&sums)[N], const float* bias) {
-  each_with(sums, bias, [](float& sum, float value) { sum = value; });
-}
-
 struct Memory {
   Packets packets;
   uint4 conditioning[C / 8][STREAMS];

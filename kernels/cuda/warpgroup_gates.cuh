@@ -1,7 +1,7 @@
 // The warpgroup that is on every sample's path: the embedding, and each layer's gate and residual product.
 //
-// While the tensor cores multiply by a layer's newest tap, it records that layer's input and readies the next layer's
-// sums. While it computes the gate, they multiply by the next layer's older taps and conditioning.
+// While the tensor cores multiply by a layer's newest tap, it records that layer's input and loads the next layer's
+// history. While it computes the gate, they multiply by the next layer's older taps and conditioning.
 #pragma once
 #include "warpgroup.cuh"
 
@@ -63,30 +63,41 @@ struct Gates {
     }
   }
 
-  // Readies the registers of a layer's early products: those that do not depend on the newest sample.
-  DEVICE void prepare(float (&a)[H], int layer) {
-    start_from(a, memory.gate_bias[layer]);
-#pragma unroll
-    for (int which = 0; SPEAKERS && which < 2; which++) {
-      size_t row = (size_t)layer * SPEAKERS + __ldg(&block.launch.streams[block.index_of(own_stream(which))].speaker);
-#pragma unroll
-      for (int i = 0; i < H / 2; i++)
-        a[sum_index(which, i / RUN, i % RUN)] += block.launch.weights.speaker_bias[row * 2 * H + run_start(i / RUN) + i % RUN];
-    }
+  DEVICE void load_older(int layer) {
     await_copies<1>();
 #pragma unroll
     for (int i = 0; i < 4 * OLDER; i++) older[i / 4].set_run(i / 2 % 2, i % 2, memory.older[layer % 2][i / 4][i % 4][own_thread()]);
   }
 
+  // The early products are those that do not depend on the newest sample.
   DEVICE void multiply_early(float (&a)[H], int packet) {
-    if (packet < OLDER) return void(weights.multiply(a, older[packet]));
+    if (packet < OLDER) return void(weights.multiply(a, older[packet], packet));
     int taken = weights.take();
     begin_products();
 #pragma unroll
     for (int k = 0; k < 4; k++)
       if (int column = 4 * (packet - OLDER) + k; column < C / 16)
-        wgmma(a, describe<STREAMS>(shared_address(memory.conditioning), column), weights.columns(taken, k));
+        product(a, describe<STREAMS>(shared_address(memory.conditioning), column), weights.columns(taken, k), packet || k);
     close_products();
+  }
+
+  // The biases are added here, where the tanh unit leaves time to spare. They would cost more as the sums' start.
+  DEVICE void activate(Channels& h, const float (&a)[H], int layer, int part) {
+    int channel = run_start(part / 2) + part % 2 * 4;
+    Run<float, 4> bias[2][2];  // [which][half of the gate]
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      auto& own = bias[i / 2][i % 2] = *(const Run<float, 4>*)(memory.gate_bias[layer] + i % 2 * H + channel);
+      if (!SPEAKERS) continue;
+      size_t row = (size_t)layer * SPEAKERS + __ldg(&block.launch.streams[block.index_of(own_stream(i / 2))].speaker);
+#pragma unroll
+      for (int j = 0; j < 4; j++) own.at[j] += block.launch.weights.speaker_bias[(row * 2 + i % 2) * H + channel + j];
+    }
+    auto gated = [&](int i) {
+      int which = i / 2 % 2, j = i % 8 / 4 * 2 + i % 2;
+      return gate(a[i] + bias[which][0].at[j], a[H / 2 + i] + bias[which][1].at[j]);
+    };
+    h.set_part(part, [&](int i) { return pack(gated(i), gated(i + 1)); });
   }
 
   // `a` holds this layer's early products. If there are MORE layers, `next` is given the next one's.
@@ -97,7 +108,7 @@ struct Gates {
     pin(a);
     int newest = weights.multiply(a, input);
     record(input, layer);
-    if (MORE) prepare(next, layer + 1), pin(next);
+    if (MORE) load_older(layer + 1), pin(next);
     await_products<0>(), pin(a);
     weights.release(newest);
 
@@ -106,7 +117,7 @@ struct Gates {
 #pragma unroll
     for (int part = 0; part < 4; part++) {
       if (MORE && part < EARLY_PACKETS) multiply_early(next, part);
-      h.set_part(part, [&](int i) { return pack(gate(a[i], a[H / 2 + i]), gate(a[i + 1], a[H / 2 + i + 1])); });
+      activate(h, a, layer, part);
     }
     int residual = 0;
     if (MORE) {
@@ -146,10 +157,10 @@ struct Gates {
 
   DEVICE void run() {
     static_assert(EARLY_PACKETS <= 4, "each goes with a part of the gate");
-    float even[H], odd[H];
+    float even[H] = {}, odd[H] = {};
     for (int t = 0; t < block.steps; t++) {
       fetch_for_step(t);  // this, and the first layer's early products, while the other warpgroup runs the head
-      prepare(even, 0);
+      load_older(0);
       int early = weights.place;
       pin(even);
 #pragma unroll

@@ -95,7 +95,8 @@ struct SumsAndHead {
 
   template <int TILES> DEVICE static void start_all_from(float (&sums)[TILES][64], const float* bias) {
 #pragma unroll
-    for (int tile = 0; tile < TILES; tile++) start_from(sums[tile], bias + tile * PACKET_ROWS);
+    for (int tile = 0; tile < TILES; tile++)
+      each_with(sums[tile], bias + tile * PACKET_ROWS, [](float& sum, float value) { sum = value; });
   }
 
   template <int TILES> DEVICE static void rectify_all(Channels (&to)[2 * TILES], const float (&sums)[TILES][64]) {
@@ -139,9 +140,9 @@ struct SumsAndHead {
   }
 
   DEVICE void run() {
-    int own = own_stream(threadIdx.x % 2), own_steps = block.steps_of(own);
-    publish(Recent(block.slot_of(own)));
+    publish(Recent(block.slot_of(own_stream(threadIdx.x % 2))));
     for (int t = 0; t < block.steps; t++) {
+      int own = settled(own_stream(threadIdx.x % 2)), own_steps = block.steps_of(own);
       Step step(launch, block.index_of(own), t < own_steps ? t : 0);
       float skip[SKIP_PACKETS][64], hidden[M / PACKET_ROWS][64];
       Channels rectified[S / 64], activated[M / 64];
@@ -165,7 +166,7 @@ struct SumsAndHead {
       if (t < own_steps && threadIdx.x % 4 < 2) step.store();
 #pragma unroll
       for (int which = 0; which < 2; which++) {
-        int stream = own_stream(which), left = block.steps_of(stream) - t;
+        int stream = settled(own_stream(which)), left = block.steps_of(stream) - t;
         if (left <= 0) continue;
         if (!outputs.are_finite(which)) launch.failed[block.first + stream] = 1;
         if (left == 1) outputs.store(which, block.slot_of(stream).outputs);

@@ -340,8 +340,9 @@ inline float2 described(u64 descriptor, int row, int k) {
 }
 
 // a(which, k) is columns k and k + 1 of one of the thread's two rows.
-template <int N, typename A> void start_product(float (&sums)[N], A a, u64 b) {
-  auto run = [&sums, a, b] {
+template <int N, typename A> void start_product(float (&sums)[N], A a, u64 b, bool adds) {
+  auto run = [&sums, a, b, adds] {
+    if (!adds) std::fill_n(sums, N, 0);
     for (int k = 0; k < 16; k += 2) {
       float2 inputs[2] = {a(0, k), a(1, k)};
       for (int i = 0; i < N; i++) {
@@ -355,14 +356,14 @@ template <int N, typename A> void start_product(float (&sums)[N], A a, u64 b) {
 
 }  // namespace emulator
 
-template <int N> void wgmma(float (&sums)[N], uint4 a, u64 b) {
+template <bool ADDS, int N> void wgmma(float (&sums)[N], uint4 a, u64 b) {
   auto& lanes = emulator::exchange({a.x, a.y, a.z, a.w});
   u32 quad[4][4];
   for (int i = 0; i < 16; i++) quad[i / 4][i % 4] = lanes[threadIdx.x % 32 / 4 * 4 + i / 4][i % 4];
-  emulator::start_product(sums, [quad](int which, int k) { return unpack(quad[k % 8 / 2][which + k / 8 * 2]); }, b);
+  emulator::start_product(sums, [quad](int which, int k) { return unpack(quad[k % 8 / 2][which + k / 8 * 2]); }, b, ADDS);
 }
 
-template <int N> void wgmma(float (&sums)[N], u64 a, u64 b) {
+template <bool ADDS, int N> void wgmma(float (&sums)[N], u64 a, u64 b) {
   int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
-  emulator::start_product(sums, [=](int which, int k) { return emulator::described(a, row + 8 * which, k); }, b);
+  emulator::start_product(sums, [=](int which, int k) { return emulator::described(a, row + 8 * which, k); }, b, ADDS);
 }
