@@ -27,7 +27,7 @@ def test_the_result_is_the_same_alone_in_a_batch_and_on_another_thread(model, de
         batched = voice.synthesize_batch([other, mel, other[:0]], seed=3, parallel=True)
         assert [len(audio) for audio in batched] == [60 * voice.hop, 101 * voice.hop, 0]
         assert np.array_equal(batched[1], alone) and np.array_equal(threaded.result(PATIENCE), alone)
-        assert np.array_equal(voice.synthesize(mel[:24], parallel=True), voice.synthesize(mel[:24]))
+        assert np.array_equal(voice.synthesize(mel[:32], parallel=True), voice.synthesize(mel[:32]))
 
 
 @pytest.mark.parametrize("margin", [0, 2])
@@ -39,7 +39,7 @@ def test_a_network_with_no_memory_gives_the_serial_audio(device, margin):
     with Vocoder.load(with_short_segments(with_margin(model, margin)), device=device) as voice:
         mel = mel_of(model, 131)
         assert np.array_equal(voice.synthesize(mel, seed=8, parallel=True), voice.synthesize(mel, seed=8))
-        assert voice.status().samples > 2.2 * len(mel) * voice.hop  # the warm-ups did run
+        assert voice.status().samples > 2.1 * len(mel) * voice.hop  # the warm-ups did run
 
 
 def test_segments_run_side_by_side_and_progress_adds_up(model, watched):
@@ -60,24 +60,24 @@ def test_a_segments_overflow_fails_its_mel_once(model, watched):
 
 
 def test_cuts_fall_where_the_low_bands_are_quietest(monkeypatch):
-    mel, pauses = np.random.default_rng(0).normal(-4, 0.3, (170, 80)), [20, 61, 78, 125]
+    mel, pauses = np.random.default_rng(0).normal(-4, 0.3, (220, 80)), [28, 81, 106, 169]
     for pause in pauses:
         mel[pause - 1 : pause + 2, :26] = -9
-    mel[40:43, 30:] = -11.5  # quiet only above 1 kHz
+    mel[60:63, 30:] = -11.5  # quiet only above 1 kHz
     for block in (5, 1024):
         monkeypatch.setattr(segments, "_BLOCK", block)
         found = Cutter(SPEAKING).segments(Mel(SPEAKING, mel, recipe="tacotron2"))
-        assert [segment.stop for segment in found] == [*pauses, 170]
+        assert [segment.stop for segment in found] == [*pauses, 220]
 
 
 @pytest.mark.parametrize("model", [SPEAKING, dataclasses.replace(SPEAKING, recipe=None)], ids=["a mel", "no mel"])
-@given(frames=st.integers(49, 400), data=st.data())
+@given(frames=st.integers(65, 400), data=st.data())
 def test_takes_that_agree_are_joined_exactly_in_any_order(model, frames, data):
     rng, cutter = np.random.default_rng(frames), Cutter(model)
     mel = Mel(model, rng.normal(-6, 2, (frames, 80)).clip(-11, 1), layout="frames-first")
     whole, parts = rng.standard_normal(frames * model.hop, np.float32), list(cutter.segments(mel))
     assert all(before.stop == after.start for before, after in pairwise(parts))
-    assert max(part.stop - part.start for part in parts) <= 48
+    assert max(part.stop - part.start for part in parts) <= 64
     if model.recipe is None:
         assert np.ptp([part.stop - part.start for part in parts]) <= 1
     audio = np.full_like(whole, np.nan)
@@ -91,4 +91,5 @@ def test_a_seam_lies_where_the_takes_agree():
     earlier = np.sin(np.arange(1024, dtype=np.float32) / 9)
     later = -earlier
     later[640:896] = earlier[640:896]
-    assert np.array_equal(seam(earlier, later), np.concatenate([earlier[:768], later[768:]]))
+    seam(earlier, later, joined := np.empty_like(later))
+    assert np.array_equal(joined, np.concatenate([earlier[:768], later[768:]]))

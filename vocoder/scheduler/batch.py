@@ -16,6 +16,7 @@ from vocoder.scheduler.utterance import NEVER, Call, Utterance, frames_in
 Key = TypeVar("Key")
 _PUSH = 1 << 17  # samples' worth of frames that are converted and pushed at once
 _GROUP = 256  # segments submitted at once, so that the engine need not wait while thousands are cut
+_MOST_WAITING = 2048  # more than end in one round
 _PROGRESS_SECONDS = 0.1
 
 
@@ -31,7 +32,7 @@ def run_batch(
     Mels are drawn only far enough ahead to keep the slots full. `progress` is called on the caller's thread, with the
     number of samples made since its last call.
     """
-    cutter, ahead = Cutter(scheduler.model) if parallel else None, 2 * scheduler.slots
+    cutter, ahead = Cutter(scheduler.model) if parallel else None, scheduler.slots + min(scheduler.slots, _MOST_WAITING)
     push = frames_in(scheduler.model, _PUSH)
     begun: dict[Utterance, _Take[Key]] = {}
     finished = reported = 0

@@ -4,6 +4,7 @@ A segment starts early, from an empty history, and runs on past its end. It draw
 so it often locks to the phase of the one before, and around each cut the two takes have a place where they agree.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _WARM_UP = 0.09  # seconds, or the network's reach into the past if that is long
 _LOW_HZ = 1000  # the pitch's phase is what can clash at a seam, and its energy lies below this
 _BLOCK = 1 << 10  # frames whose loudness is found at once
 _CANDIDATES = 16  # equal parts of an overlap. A seam is judged over four of them, and faded over the middle two
+_FOURS = sum(np.eye(_CANDIDATES, _CANDIDATES - 3, -shift, np.float32) for shift in range(4))
 
 
 class Segment(NamedTuple):
@@ -38,8 +40,8 @@ class Cutter:
         samples = max(_WARM_UP * model.sample_rate, sum(model.network.history_rows))
         self.warm_up = math.ceil(samples / model.hop)  # frames, as the next three are
         self.overlap = max(self.warm_up // 4, 1)  # on each side of a cut
-        # Shorter segments were heard in the scores, and longer ones make a short mel wait.
-        self.shortest, self.longest = 2 * self.warm_up, 6 * self.warm_up
+        # Shorter segments cost more in warm-ups and in the scores, and longer ones make a short mel wait.
+        self.shortest, self.longest = 3 * self.warm_up, 8 * self.warm_up
         self._low_bins = model.recipe and max(int((band_edges(model.recipe)[1:-1] < _LOW_HZ).sum()), 1)
 
     def estimate(self, lengths: Iterable[int]) -> tuple[int, int]:
@@ -99,18 +101,24 @@ class Joiner:
         if (other := self._unmatched.pop(cut, None)) is None:
             self._unmatched[cut] = end
         else:
-            self._audio[cut - self._reach : cut + self._reach] = seam(other, end) if is_later else seam(end, other)
+            seam(*((other, end) if is_later else (end, other)), self._audio[cut - self._reach : cut + self._reach])
 
 
-def seam(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
-    """Two takes of the same samples, cross-faded where they differ least for their loudness."""
-    size = len(earlier) // _CANDIDATES
-    if not size:
-        return later
-    parts = np.stack([earlier - later, earlier, later])[:, : _CANDIDATES * size].reshape(3, _CANDIDATES, size)
-    difference, *energies = np.einsum("tps,tps->tp", parts, parts) @ _NEIGHBOURS
-    start = (int((difference / np.sqrt(sum(energies) + 1e-10)).argmin()) + 1) * size
-    return earlier + (later - earlier) * ((np.arange(len(earlier), dtype=np.float32) - start) / (2 * size)).clip(0, 1)
+def seam(earlier: np.ndarray, later: np.ndarray, joined: np.ndarray) -> None:
+    """Cross-fades two takes of the same samples where they differ least for their loudness."""
+    start, size = 0, len(earlier) // _CANDIDATES
+    if size:
+        takes = np.concatenate([earlier[: _CANDIDATES * size], later[: _CANDIDATES * size]]).reshape(
+            2, _CANDIDATES, size
+        )
+        (own, shared), (_, other) = np.einsum("aps,bps->abp", takes, takes) @ _FOURS
+        energy = own + other + 1e-10
+        start = (int(((energy - 2 * shared) / np.sqrt(energy)).argmin()) + 1) * size
+    fade = slice(start, start + 2 * size)
+    joined[:start], joined[fade.stop :] = earlier[:start], later[fade.stop :]
+    joined[fade] = earlier[fade] + (later[fade] - earlier[fade]) * _ramp(2 * size)
 
 
-_NEIGHBOURS = sum(np.eye(_CANDIDATES, _CANDIDATES - 3, -shift) for shift in range(4))
+@functools.lru_cache(maxsize=8)
+def _ramp(length: int) -> np.ndarray:
+    return np.linspace(0, 1, length, endpoint=False, dtype=np.float32)
