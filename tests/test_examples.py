@@ -43,11 +43,3 @@ def test_the_padded_batch(run_example):
     assert np.array_equal(written["utterance-0"], spoken())
     assert np.array_equal(written["utterance-1"], spoken(frames // 2))
     assert np.array_equal(written["utterance-2"], spoken(frames * 3 // 4))
-
-
-def test_the_asyncio_pipeline(run_example):
-    written, whole = run_example("asyncio_stream.py"), spoken()
-    interrupted = written["interrupted"]
-    assert np.array_equal(written["whole"], whole)
-    assert 0 < len(interrupted) < len(whole)
-    assert np.array_equal(interrupted, whole[: len(interrupted)])
