@@ -49,7 +49,10 @@ def make_mel(audio: Any, sample_rate: int, recipe: Recipe, stats: np.ndarray | N
 
 def analyse(audio: Any, sample_rate: int, recipe: Recipe) -> np.ndarray:
     """[frames, bins] float32, not standardised."""
-    frames = framed(resample(as_mono(audio), sample_rate, recipe.sample_rate), recipe)
+    signal = _pad(_prepare(resample(as_mono(audio), sample_rate, recipe.sample_rate), recipe), recipe)
+    if len(signal) < recipe.n_fft:
+        return np.empty((0, recipe.bins), np.float32)
+    frames = sliding_window_view(signal, recipe.n_fft)[:: recipe.hop]
     taper, filters = window(recipe), filterbank(recipe).T.astype(np.float64)
     mel, count = np.empty((len(frames), recipe.bins), np.float32), _BLOCK // recipe.n_fft
     whole = recipe.relative or recipe.depth
@@ -57,15 +60,7 @@ def analyse(audio: Any, sample_rate: int, recipe: Recipe) -> np.ndarray:
         bands = spectra(frames[start : start + count] * taper, recipe) @ filters
         logs = np.log(np.maximum(bands, 1e-300))
         mel[start : start + count] = logs if whole else from_log(logs, recipe)
-    return from_whole_log(mel, recipe) if whole and len(mel) else mel
-
-
-def framed(audio: np.ndarray, recipe: Recipe) -> np.ndarray:
-    """[frames, n_fft]: a view of audio at the recipe's rate, once it is filtered, scaled and padded."""
-    signal = _pad(_prepare(audio, recipe), recipe)
-    if len(signal) < recipe.n_fft:
-        return np.empty((0, recipe.n_fft))
-    return sliding_window_view(signal, recipe.n_fft)[:: recipe.hop]
+    return from_whole_log(mel, recipe) if whole else mel
 
 
 def spectra(tapered: np.ndarray, recipe: Recipe) -> np.ndarray:
@@ -90,21 +85,27 @@ def window(recipe: Recipe) -> np.ndarray:
 def band_edges(recipe: Recipe) -> np.ndarray:
     """[bins + 2] Hz. Band `b` rises from edge `b`, peaks at the next and ends at the one after."""
     stretch = _stretch(recipe)
-    ends = np.array([recipe.fmin, recipe.fmax], np.float64) / stretch
-    if recipe.filters.startswith("htk"):
-        low, high = np.log1p(ends / 700)
-        return stretch * 700 * np.expm1(np.linspace(low, high, recipe.bins + 2))
+    return stretch * spaced(recipe.fmin / stretch, recipe.fmax / stretch, recipe.bins + 2, recipe.filters)
+
+
+def spaced(low: Any, high: Any, count: int, filters: str) -> np.ndarray:
+    """[count, ...] Hz from `low` to `high`, in equal steps of the filters' scale."""
+    if filters.startswith("htk"):
+        return 700 * np.expm1(np.linspace(np.log1p(low / 700), np.log1p(high / 700), count))
     # Slaney's scale has 15 equal steps to 1 kHz, then 27 for each factor of 6.4.
     growth = np.log(6.4) / 27
-    low, high = np.minimum(ends, 1000) * 0.015 + np.log(np.maximum(ends, 1000) / 1000) / growth
-    mels = np.linspace(low, high, recipe.bins + 2)
-    return stretch * np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * growth))
+    low, high = (np.minimum(end, 1000) * 0.015 + np.log(np.maximum(end, 1000) / 1000) / growth for end in (low, high))
+    mels = np.linspace(low, high, count)
+    return np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * growth))
 
 
 def filterbank(recipe: Recipe) -> np.ndarray:
     """[bins, n_fft // 2 + 1] float32."""
     edges, hertz = band_edges(recipe), np.fft.rfftfreq(recipe.n_fft, 1 / recipe.sample_rate)
-    filters = np.array([np.interp(hertz, edges[band : band + 3], (0, 1, 0)) for band in range(recipe.bins)])
+    filters, firsts = np.zeros((recipe.bins, len(hertz))), np.searchsorted(hertz, edges)
+    for band in range(recipe.bins):
+        inside = slice(firsts[band], firsts[band + 2])
+        filters[band, inside] = np.interp(hertz[inside], edges[band : band + 3], (0, 1, 0))
     if recipe.filters in ("slaney", "htk-normalised"):
         filters *= 2 * _stretch(recipe) / (edges[2:] - edges[:-2])[:, None]
     return filters.astype(np.float32)

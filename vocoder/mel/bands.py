@@ -56,12 +56,15 @@ def level(recipe: Recipe) -> float:
     return recipe.power * (_gain(recipe) - _REFERENCE_GAIN) + float(np.log(_shares(recipe)[1]).mean())
 
 
+def peak_gain(recipe: Recipe) -> float:
+    """What scaling to the peak typically multiplies audio by, beyond bringing the audio itself to that peak."""
+    return 1 / _EMPHASISED_PEAK if recipe.emphasis and recipe.peak and not recipe.peak_first else 1.0
+
+
 def _gain(recipe: Recipe) -> float:
     """ln of what the recipe multiplies a spectrum's magnitudes by, at all frequencies alike."""
     gain = 0.5 * np.log(np.square(window(recipe)).sum() * recipe.sample_rate + 1e-9)
-    if recipe.emphasis and recipe.peak and not recipe.peak_first:
-        gain -= np.log(_EMPHASISED_PEAK)
-    return float(gain + _PEAKINESS * (recipe.power == 2))
+    return float(gain + np.log(peak_gain(recipe)) + _PEAKINESS * (recipe.power == 2))
 
 
 def _bands(recipe: Recipe) -> tuple[object, ...]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from vocoder.errors import InputError, require
-from vocoder.mel.arrays import FRAMES_FIRST, Orientation, as_block, make_finite, warn
+from vocoder.errors import InputError, require, warn
+from vocoder.mel.arrays import FRAMES_FIRST, Orientation, as_block, make_finite
 from vocoder.mel.choice import choose_recipe
 from vocoder.mel.conversion import Conversion
 from vocoder.mel.evidence import Evidence, judge, judge_unstandardised, shows_standardising

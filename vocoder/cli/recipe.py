@@ -1,0 +1,53 @@
+"""Find the recipe that made a mel from a recording."""
+
+import argparse
+import json
+import os
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from vocoder.audio import read_audio
+from vocoder.cli.messages import say
+from vocoder.cli.paths import make_room
+from vocoder.errors import InputError, require
+from vocoder.files import replacing
+from vocoder.mel.files import load_array
+from vocoder.mel.finder import identify_recipe
+from vocoder.mel.recipes import find_recipe
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("audio", metavar="AUDIO", help="a recording; a sentence with a pause in it is best")
+    parser.add_argument("mel", metavar="MEL", help="the mel that your own code made of it")
+    parser.add_argument("-o", "--output", metavar="FILE.json", help="also save the recipe, for --recipe to read")
+    parser.add_argument("--stats", metavar="FILE", help="what the mel is standardised with, if it is")
+    parser.add_argument("--overwrite", action="store_true", help="replace a JSON file that is no recipe")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.output is not None:
+        require(args.output.lower().endswith(".json"), f"-o {args.output}: a recipe's file name must end in .json")
+        require(
+            args.overwrite or _is_replaceable(args.output),
+            f"{args.output} exists, and is not a recipe; give another -o, or --overwrite",
+        )
+    recipe, error = identify_recipe(*read_audio(args.audio), load_array(args.mel)[0], stats=args.stats)
+    options = ["--recipe", recipe.name, *([] if args.stats is None else ["--stats", args.stats])]
+    say(shlex.join(options), sys.stdout)
+    say(f"The error that remains is {error:.3%} of the mel's deviation.", sys.stdout)
+    if args.output is not None:
+        fields = asdict(recipe)
+        del fields["name"]  # it spells the other fields, and would go stale when they are edited
+        make_room(Path(args.output))
+        with replacing(args.output) as scratch:
+            scratch.write_text(json.dumps(fields, indent=2) + "\n")
+    return 0
+
+
+def _is_replaceable(path: str) -> bool:
+    try:
+        return not os.path.exists(path) or bool(find_recipe(path))
+    except InputError:
+        return False
