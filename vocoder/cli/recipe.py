@@ -6,7 +6,6 @@ import os
 import shlex
 import sys
 from dataclasses import asdict
-from pathlib import Path
 
 from vocoder.audio import read_audio
 from vocoder.cli.messages import say
@@ -40,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     if args.output is not None:
         fields = asdict(recipe)
         del fields["name"]  # it spells the other fields, and would go stale when they are edited
-        make_room(Path(args.output))
+        make_room(args.output)
         with replacing(args.output) as scratch:
             scratch.write_text(json.dumps(fields, indent=2) + "\n")
     return 0

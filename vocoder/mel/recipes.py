@@ -1,6 +1,5 @@
 """The mel conventions of other projects by name, and the ways of stating any other."""
 
-import contextlib
 import functools
 import math
 import os
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vocoder.errors import InputError, require
+from vocoder.files import file_version
 from vocoder.model.json_file import read_json
 from vocoder.model.recipe import Recipe
 
@@ -141,11 +141,7 @@ def _value(text: str) -> Any:
 
 
 def _from_file(path: str) -> Recipe:
-    version = None
-    with contextlib.suppress(OSError, ValueError):
-        status = os.stat(path)
-        version = status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
-    return _read(path, version)
+    return _read(path, file_version(path))
 
 
 @functools.lru_cache(maxsize=8)

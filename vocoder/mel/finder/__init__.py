@@ -119,7 +119,8 @@ def _named(recipe: Recipe, floor_limit: float) -> Recipe:
         changes = spell_changes(start, replace(recipe, **same))
         if not (changes and name.startswith(_ADAPTED)):
             spellings.append([name, *changes])
-    return find_recipe(",".join(min(spellings, key=len)))
+    shortest = min(spellings, key=len)
+    return find_recipe(",".join(shortest))
 
 
 def _errors(pair: Pair, recipe: Recipe) -> tuple[float, float]:

@@ -68,7 +68,7 @@ def read_levels(pair: Pair, guess: Guess, precision: float) -> Reading:
     # The floor does not show, so it lies below all that does.
     least = limits.get("low", max(mel.min(), fitted.min()))
     lowest = recipe.addend or math.exp(max(gain + logs.max() + (least - fitted.max()) / scale, _LEAST_LOG))
-    limit = min(lowest, 1e-10 if "depth" in limits and recipe.power == 2 else 1e-5)
+    limit = min(lowest, 1e-10 if recipe.power == 2 and (recipe.relative or "depth" in limits) else 1e-5)
     return Reading(replace(recipe, floor=10.0 ** math.floor(math.log10(limit)), **limits), roundness, limit)
 
 

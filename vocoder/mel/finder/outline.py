@@ -29,7 +29,7 @@ def outline(pair: Pair) -> tuple[float, list[Guess]]:
     best = int(np.argmax([likeness.max(1).mean() for likeness in likenesses]))
     first, hop, length = (seconds * rate for seconds in trials[best])
     found = [_place_bands(likenesses[best], centres, filters) for filters in ("slaney", "htk")]
-    return max(found)[0], [Guess(rate, round(first), float(hop), round(length), *bands) for _, *bands in found]
+    return max(found)[0], [Guess(rate, round(first), float(hop), round(length), *bands[1:]) for bands in found]
 
 
 def _timing(pair: Pair, rate: int) -> tuple[float, float]:

@@ -103,7 +103,7 @@ class Pair:
 
     @property
     def informative(self) -> bool:
-        return np.count_nonzero(self._counts) >= 4
+        return bool(np.count_nonzero(self._counts) >= 4)
 
     def misfit(self, guess: Guess, *, one_scale: bool) -> Misfit:
         """What is left once the guess's logarithms are scaled and shifted to fit, all alike or each band by itself.

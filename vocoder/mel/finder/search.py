@@ -39,6 +39,9 @@ class Search:
             best = self._best_of(trials.with_ffts(timings[:6], trials.USUAL_FFTS), best)
         if self.loss(best) > _EXACT:
             best = self._best_of(trials.with_ffts([best, *timings[:3]], trials.OTHER_FFTS), best)
+        if self.loss(best) > _EXACT:  # the FFT's duration may be right, but at the wrong rate
+            timings = list(trials.timings(best, self._pair.rate, len(self._pair.mel)))
+            best = self._best_of(trials.with_like_fft(timings, best), best)
         others = (
             self._better(guess, trials.neighbours(guess)) for guess in trials.at_other_rates(best, self._pair.rate)
         )

@@ -37,22 +37,33 @@ def timings(rough: Guess, own_rate: int, frames: int) -> Iterator[Guess]:
 def hammings(guess: Guess) -> Iterator[Guess]:
     """Hamming windows of round lengths, just where some padding would put them.
 
-    Their leakage misleads a fit with any other window, so what was found of the spectrum's shape is dropped.
+    Their leakage misleads a fit with any other window, so what was found of the spectrum's shape is doubted.
     """
-    hop, rate = guess.hop, guess.sample_rate
-    plain = guess._replace(window="hamming", highpass=0.0, epsilon=0.0, bend=None)
+    hop, rate = round(guess.hop), guess.sample_rate
+    plain = guess._replace(window="hamming", highpass=0.0, epsilon=0.0)
+    shapes = dict.fromkeys([(0.0, None), (0.95, None), (guess.emphasis, guess.bend)])
     lengths = {*USUAL_FFTS, *(count * hop for count in range(2, 9)), *(rate * ms // 1000 for ms in (20, 25, 40, 50))}
-    for length, emphasis in itertools.product(sorted(lengths), (0.0, 0.95)):
+    for length in lengths:
         if 0.8 < length * _WIDTHS["hamming"] / (guess.window_length * _WIDTHS[guess.window]) < 1.15:
-            for first in {0, hop / 2, length / 2, _power_of_two(length) / 2}:
-                if abs(first - guess.first) < _SLACK * rate:
-                    yield plain._replace(window_length=length, first=math.ceil(first), emphasis=emphasis)
+            firsts = {(size + 1) // 2 for size in (0, hop, length, *USUAL_FFTS, *OTHER_FFTS)}
+            for first, (emphasis, bend) in itertools.product(firsts, shapes):
+                if abs(first - guess.first) < _SLACK * rate / 2:
+                    yield plain._replace(window_length=length, first=first, emphasis=emphasis, bend=bend)
 
 
 def with_ffts(guesses: Iterable[Guess], sizes: list[int]) -> Iterator[Guess]:
     for guess, size in itertools.product(guesses, sizes):
         if not size or 0.93 < size / guess.window_length < 5.5:
             yield guess._replace(n_fft=size, window_length=min(guess.window_length, size or LONGEST_FFT))
+
+
+def with_like_fft(guesses: Iterable[Guess], other: Guess) -> Iterator[Guess]:
+    """With the FFTs that last about as long as `other`'s."""
+    seconds = (other.n_fft or other.window_length) / other.sample_rate
+    for guess in guesses:
+        yield from with_ffts(
+            [guess], [size for size in OTHER_FFTS if abs(size / guess.sample_rate / seconds - 1) < 0.03]
+        )
 
 
 def at_other_rates(guess: Guess, own_rate: int) -> Iterator[Guess]:
