@@ -9,9 +9,9 @@ import torch
 from tests.train.conftest import hum
 from vocoder.errors import InputError, VocoderWarning
 from vocoder.mel.analysis import mel_for, prefilter
+from vocoder.mel.bands import peak_gain
 from vocoder.mel.recipes import RECIPES, find_recipe
 from vocoder.train import batches, corpus
-from vocoder.train.analyser import peak_gain
 from vocoder.train.bandwidth import cutoff
 from vocoder.train.batches import Batch, Batches
 from vocoder.train.recordings import Recording, read_recordings

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vocoder.mel.analysis import filterbank, first_centre, recipe_of, window
+from vocoder.mel.bands import peak_gain
 from vocoder.mel.scales import silence
 from vocoder.model import Model
 
@@ -83,7 +84,7 @@ class Matcher:
         self.taper, self.fade = taper, taper**2 / max(taper.max(), 1e-9) ** 3
 
         filters = filterbank(recipe).astype(np.float64)
-        emphasis = np.abs(np.fft.rfft([1, -recipe.emphasis], recipe.n_fft))
+        emphasis = peak_gain(recipe) * np.abs(np.fft.rfft([1, -recipe.emphasis], recipe.n_fft))
         self.bands, self.spread = Sparse.of(filters * emphasis**recipe.power), Sparse.of(_spread(filters))
 
         # A mel's value times `slope` plus `intercept` is its band's logarithm, or without a logarithm the band.

@@ -1,6 +1,5 @@
 """A model's recipe in PyTorch, on segments, which bring their own context in place of padding."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from vocoder.engine.matching import Framing
 from vocoder.mel.analysis import band_edges, filterbank, first_centre, prefilter, recipe_of, window
-from vocoder.mel.bands import level
+from vocoder.mel.bands import level, peak_gain
 from vocoder.model import Model, Recipe
 
 # A frame counts as voiced when its high bands are weaker than its low bands by more than VOICED_DB.
@@ -22,12 +21,6 @@ def delay(model: Model) -> int:
     """Samples by which the model's audio trails the recording, once that has passed any high-pass."""
     recipe = recipe_of(model)
     return round(recipe.n_fft / 2 - _lead(model) - first_centre(replace(recipe, highpass=0)))
-
-
-def peak_gain(recipe: Recipe) -> float:
-    """What scaling to the peak typically multiplies audio by, beyond bringing the audio itself to that peak."""
-    absolute = replace(recipe, relative=False)
-    return math.exp((level(absolute) - level(replace(absolute, peak=0))) / recipe.power)
 
 
 def _lead(model: Model) -> int:

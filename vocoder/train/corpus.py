@@ -9,8 +9,9 @@ import soxr
 import torch
 
 from vocoder.mel.analysis import analyse, prefilter, recipe_of
+from vocoder.mel.bands import peak_gain
 from vocoder.model import Model, Recipe
-from vocoder.train.analyser import delay, peak_gain
+from vocoder.train.analyser import delay
 from vocoder.train.bandwidth import cutoff, full_band, narrowness
 from vocoder.train.recordings import Recording
 
