@@ -1,8 +1,22 @@
 """WaveNet inference: a mel spectrogram goes in and speech comes out."""
 
+from typing import TYPE_CHECKING
+
 from vocoder.errors import InputError, VocoderError, VocoderWarning
 from vocoder.model import Recipe
 from vocoder.vocoder import Vocoder
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "Recipe", "Vocoder", "VocoderError", "VocoderWarning", "__version__"]
+__all__ = ["InputError", "Recipe", "Vocoder", "VocoderError", "VocoderWarning", "__version__", "identify_recipe"]
+
+if TYPE_CHECKING:
+    from vocoder.mel.finder import identify_recipe
+else:
+
+    def __getattr__(name: str) -> object:
+        """Synthesis does not wait for the finder's modules to load."""
+        if name != "identify_recipe":
+            raise AttributeError(f"module 'vocoder' has no attribute {name!r}")
+        from vocoder.mel.finder import identify_recipe
+
+        return identify_recipe

@@ -68,6 +68,7 @@ class Script:
     peak: float = 0
     peak_first: bool = False
     scale: str = "ln"
+    epsilon: float = 0
 
     @classmethod
     def drawn(cls, seed):
@@ -103,12 +104,14 @@ class Script:
             filtered *= self.peak / np.abs(audio if self.peak_first else filtered).max()
         if self.padding == "hifigan":
             filtered = np.pad(filtered, (self.n_fft - self.hop) // 2, "reflect")
+        spectrum = librosa.stft(
+            filtered, n_fft=self.n_fft, hop_length=self.hop, win_length=self.window_length, window=self.window,
+            center=self.padding.startswith("centre"), pad_mode="constant" if "zeros" in self.padding else "reflect",
+        )  # fmt: skip
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of filters too narrow to catch a frequency
             bands = librosa.feature.melspectrogram(
-                y=filtered, sr=self.sample_rate, n_fft=self.n_fft, hop_length=self.hop, win_length=self.window_length,
-                window=self.window, center=self.padding.startswith("centre"), power=self.power,
-                pad_mode="constant" if self.padding == "centre-zeros" else "reflect",
+                S=(np.abs(spectrum) ** 2 + self.epsilon) ** (self.power / 2), sr=self.sample_rate, n_fft=self.n_fft,
                 n_mels=self.bins, fmin=self.fmin, fmax=self.fmax, htk=self.filters.startswith("htk"),
                 norm="slaney" if self.filters in ("slaney", "htk-normalised") else None,
             )  # fmt: skip

@@ -49,10 +49,7 @@ def make_mel(audio: Any, sample_rate: int, recipe: Recipe, stats: np.ndarray | N
 
 def analyse(audio: Any, sample_rate: int, recipe: Recipe) -> np.ndarray:
     """[frames, bins] float32, not standardised."""
-    signal = _pad(_prepare(resample(as_mono(audio), sample_rate, recipe.sample_rate), recipe), recipe)
-    if len(signal) < recipe.n_fft:
-        return np.empty((0, recipe.bins), np.float32)
-    frames = sliding_window_view(signal, recipe.n_fft)[:: recipe.hop]
+    frames = framed(resample(as_mono(audio), sample_rate, recipe.sample_rate), recipe)
     taper, filters = window(recipe), filterbank(recipe).T.astype(np.float64)
     mel, count = np.empty((len(frames), recipe.bins), np.float32), _BLOCK // recipe.n_fft
     whole = recipe.relative or recipe.depth
@@ -60,7 +57,15 @@ def analyse(audio: Any, sample_rate: int, recipe: Recipe) -> np.ndarray:
         bands = spectra(frames[start : start + count] * taper, recipe) @ filters
         logs = np.log(np.maximum(bands, 1e-300))
         mel[start : start + count] = logs if whole else from_log(logs, recipe)
-    return from_whole_log(mel, recipe) if whole else mel
+    return from_whole_log(mel, recipe) if whole and len(mel) else mel
+
+
+def framed(audio: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """[frames, n_fft]: a view of audio at the recipe's rate, once it is filtered, scaled and padded."""
+    signal = _pad(_prepare(audio, recipe), recipe)
+    if len(signal) < recipe.n_fft:
+        return np.empty((0, recipe.n_fft))
+    return sliding_window_view(signal, recipe.n_fft)[:: recipe.hop]
 
 
 def spectra(tapered: np.ndarray, recipe: Recipe) -> np.ndarray:

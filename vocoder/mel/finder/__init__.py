@@ -106,6 +106,9 @@ def _likeliest(pair: Pair, guesses: list[Guess], precision: float) -> Reading:
     rates = [pair.rate, *RATES]
     possible = [guess for guess in guesses if guess.fmax <= guess.sample_rate / 2] or guesses
     readings = [read_levels(pair, guess, precision) for guess in possible]
+    errors = {reading: _errors(pair, reading.recipe)[0] for reading in readings}
+    # The search discounts the highest bands, which at too low a rate are shaped by the resampler.
+    readings = [reading for reading in readings if errors[reading] < 2 * min(errors.values()) + TOLERANCE / 10]
     return min(readings, key=lambda reading: (-reading.roundness, rates.index(reading.recipe.sample_rate)))
 
 
@@ -114,8 +117,9 @@ def _named(recipe: Recipe, floor_limit: float) -> Recipe:
     spellings = []
     for name, start in RECIPES.items():
         same: dict[str, Any] = {"floor": start.floor} if start.floor <= floor_limit else {}
-        if math.isclose(start.scale, recipe.scale) and math.isclose(start.offset, recipe.offset):
-            same |= {"scale": start.scale, "offset": start.offset}
+        for field in ("scale", "offset"):
+            value, theirs = getattr(recipe, field), getattr(start, field)
+            same[field] = theirs if math.isclose(value, theirs) else float(f"{value:.7g}")
         changes = spell_changes(start, replace(recipe, **same))
         if not (changes and name.startswith(_ADAPTED)):
             spellings.append([name, *changes])

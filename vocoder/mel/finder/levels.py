@@ -26,6 +26,7 @@ _RANGES = [
     if (high - low) / span * decibels != 1 / math.log(10)
 ]
 _SCALES = (1.0, 1 / math.log(10), *_DECIBELS, 1 / math.log(2), *(scale for scale, _, _ in _RANGES))
+_FLOORS = (1e-5, 1e-10, 1e-30)
 _PEAKS = (1.0, 0.95, 0.9, 0.999, 0.99, 0.98, 0.8, 0.5)
 _INEXACT = 1e-4  # as a natural log: a typical error over this is more than rounding
 _RIPPLE, _PEAK_SPREAD = 0.003, 0.02  # as natural logs: by how much two resamplers' gains differ, and their peaks
@@ -67,9 +68,10 @@ def read_levels(pair: Pair, guess: Guess, precision: float) -> Reading:
         return Reading(replace(recipe, **limits), roundness)
     # The floor does not show, so it lies below all that does.
     least = limits.get("low", max(mel.min(), fitted.min()))
-    lowest = recipe.addend or math.exp(max(gain + logs.max() + (least - fitted.max()) / scale, _LEAST_LOG))
+    lowest = max(recipe.addend or math.exp(gain + logs.max() + (least - fitted.max()) / scale), _FLOORS[-1])
     limit = min(lowest, 1e-10 if recipe.power == 2 and (recipe.relative or "depth" in limits) else 1e-5)
-    return Reading(replace(recipe, floor=10.0 ** math.floor(math.log10(limit)), **limits), roundness, limit)
+    floor = next(floor for floor in _FLOORS if floor <= limit)
+    return Reading(replace(recipe, floor=floor, **limits), roundness, limit)
 
 
 def _padded(pair: Pair, guess: Guess, addend: float, usable: np.ndarray) -> tuple[Recipe, np.ndarray]:
