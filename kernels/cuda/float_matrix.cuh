@@ -24,8 +24,10 @@ template <int ROWS, int COLUMNS, int IN_REGISTERS, int IN_SHARED> struct FloatMa
     global = (const Four*)matrix + threadIdx.x, shared = room + threadIdx.x;
 #pragma unroll
     for (int i = 0; i < IN_REGISTERS * TILES; i++) held[i / TILES][i % TILES] = global[i * THREADS];
+#pragma unroll 1
     for (int i = 0; i < IN_SHARED * TILES; i++)
-      room[i * THREADS + threadIdx.x] = global[(IN_REGISTERS * TILES + i) * THREADS];
+      start_copy((uint4*)(room + i * THREADS + threadIdx.x), (const uint4*)(global + (IN_REGISTERS * TILES + i) * THREADS));
+    close_copies(), await_copies<0>();
     room += ROOM;
   }
 

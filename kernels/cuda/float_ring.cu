@@ -5,10 +5,10 @@
 // streams follow each other round the ring instead.
 //
 // A stage's turn:
-//   1. Before the message comes: the older taps and the conditioning, which the last turn fetched.
+//   1. Before the message comes: the older taps and the conditioning, which the last turn fetched; the next's fetch.
 //   2. For each layer: the newest tap and the gate; a barrier for h; the residual product; a barrier for x, or after
 //      the last layer the message.
-//   3. Off the sample's path: the histories, the fetch for the next turn, and the skip products with their relay.
+//   3. Off the sample's path: the skip products with their relay, and the histories.
 // The barrier that ends a turn protects what was fetched, and is where a block agrees to leave if a wait has expired.
 #include "around.cuh"
 #include "float_matrix.cuh"
@@ -35,7 +35,9 @@ using Output = FloatMatrix<O, M, OUTPUT_IN_REGISTERS, OUTPUT_IN_SHARED>;
 struct StageMemory {
   Inbox<R> messages;
   Inbox<S> relay;
-  alignas(16) float x[DEPTH][R], h[DEPTH][H], past[PAST + 4];  // x[0] is not used: the message is that
+  alignas(16) float x[DEPTH][R], h[DEPTH][H];  // x[0] is not used: the message is that
+  alignas(16) float past[2][PAST + 4];         // this turn's and the next's
+  float residual_bias[DEPTH][R], skip_bias[S];
   Four weights[DEPTH * (NewestTap::ROOM + Residual::ROOM + Skip::ROOM + OLDER * OlderTap::ROOM + Condition::ROOM) + 1];
 };
 
@@ -83,7 +85,6 @@ struct Layer {
   Skip skip;
   OlderTap older[OLDER ? OLDER : 1];
   Condition condition;
-  OwnRows<R> residual_bias;
 
   DEVICE void load(const Weights& weights, size_t l, Four*& room) {
     newest.load(weights.taps + (l * K + OLDER) * 2 * H * R, room);
@@ -92,34 +93,36 @@ struct Layer {
 #pragma unroll
     for (int k = 0; k < OLDER; k++) older[k].load(weights.taps + (l * K + k) * 2 * H * R, room);
     condition.load(weights.condition + l * 2 * H * C, room);
-    residual_bias.add(weights.residual_bias + l * R);
   }
 };
 
 // What a turn needs from global memory. It is asked for a turn ahead, since it comes from L2 or further.
 struct Fetched {
-  Four past[FETCHES ? FETCHES : 1] = {};
+  int side = 0;                        // of `past`, for the latest that was started
   float bias[DEPTH][GATE_TILES] = {};  // a quad's threads fetch the gate's own, the speaker's and the projected one
 
-  // Calls take(i, at) for this thread's parts of the PAST floats: [DEPTH][OLDER][R], and then [C].
+  // Calls take(at) for this thread's parts of the PAST floats: [DEPTH][OLDER][R], and then [C].
   template <typename Take> DEVICE static void each_part(Take take) {
+    int thread = settled(threadIdx.x);  // or the addresses would take registers for good
 #pragma unroll
     for (int i = 0; i < FETCHES; i++)
-      if (int at = 4 * (i * THREADS + threadIdx.x); at < PAST) take(i, at);
+      if (int at = 4 * (i * THREADS + thread); at < PAST) take(at);
   }
 
   DEVICE static int depth_of(int at) { return at / (OLDER ? OLDER * R : 1); }
 
   DEVICE void start(const Ring& ring, int stream, int t) {
     const Launch& launch = ring.launch;
+    side ^= 1;
     if (t >= __ldg(&launch.streams[stream].steps)) return;
     const float* conditioning = launch.conditioning_at(stream, t);
-    each_part([&](int i, int at) {
+    each_part([&](int at) {
       int depth = depth_of(at);
       const float* from = conditioning + (at - (PAST - C));
       if (at < PAST - C) from = ring.history(stream, t, ring.block * DEPTH + depth).tap(at / R - depth * OLDER) + at % R;
-      past[i] = *(const Four*)from;
+      start_copy((uint4*)(ring.stage.past[side] + at), (const uint4*)from);
     });
+    close_copies();
 #pragma unroll
     for (int i = 0; i < DEPTH * GATE_TILES; i++) {
       int layer = ring.block * DEPTH + i / GATE_TILES, row = i % GATE_TILES * TILE_ROWS + quad_index();  // of [2][H]
@@ -131,10 +134,6 @@ struct Fetched {
       if (from) bias[i / GATE_TILES][i % GATE_TILES] = *from;
     }
   }
-
-  DEVICE void share(StageMemory& memory) const {
-    each_part([&](int i, int at) { *(Four*)(memory.past + at) = past[i]; });
-  }
 };
 
 // Stores the layers' inputs in their histories. Every thread that will fetch a column stores it, so that it needs no
@@ -142,20 +141,21 @@ struct Fetched {
 DEVICE void record(const Ring& ring, const Turn& turn, const float* message) {
   int left = ring.steps_left(turn, 0), first_layer = ring.block * DEPTH;
   if (left <= 0) return;
+  int thread = settled(threadIdx.x);
   auto input = [&](int depth) { return depth ? ring.stage.x[depth] : message; };
-  Fetched::each_part([&](int, int at) {
+  Fetched::each_part([&](int at) {
     if (int depth = Fetched::depth_of(at); at < PAST - C)
       *(Four*)(ring.history(turn.first, turn.t, first_layer + depth).tap(0) + at % R) = *(Four*)(input(depth) + at % R);
   });
-  for (int i = THREADS - 1 - threadIdx.x; i < DEPTH * R; i += THREADS) {  // the last warps have least else to do
+  for (int i = THREADS - 1 - thread; i < DEPTH * R; i += THREADS) {  // the last warps have least else to do
     float x = input(i / R)[i % R];
     if (!is_finite(x) && first_layer + i / R < LAYERS) ring.launch.failed[turn.first] = 1;  // tanh would hide it
     if (left == 1) ring.slot(turn, 0).input[first_layer + i / R][i % R] = x;
   }
   if (left > 1) return;
   Slot& slot = ring.slot(turn, 0);
-  for (int i = threadIdx.x; i < DEPTH * H; i += THREADS) slot.gated[first_layer + i / H][i % H] = ring.stage.h[i / H][i % H];
-  for (int i = threadIdx.x; ring.block == 0 && i < CONDITIONING; i += THREADS)
+  for (int i = thread; i < DEPTH * H; i += THREADS) slot.gated[first_layer + i / H][i % H] = ring.stage.h[i / H][i % H];
+  for (int i = thread; ring.block == 0 && i < CONDITIONING; i += THREADS)
     slot.conditioning[i] = ring.launch.conditioning_at(turn.first, turn.t)[i];
 }
 
@@ -174,32 +174,37 @@ DEVICE void run_stage(const Ring& ring) {
   const Launch& launch = ring.launch;
   StageMemory& memory = ring.stage;
   Layer layers[DEPTH];
-  OwnRows<S> skip_bias;
+  int first_layer = ring.block * DEPTH;
   Four* room = memory.weights;
 #pragma unroll
-  for (int depth = 0; depth < DEPTH; depth++) {
-    layers[depth].load(launch.weights, ring.block * DEPTH + depth, room);
-    skip_bias.add(launch.weights.skip_bias + (ring.block * DEPTH + depth) * S);
-  }
+  for (int depth = 0; depth < DEPTH; depth++) layers[depth].load(launch.weights, first_layer + depth, room);
+  for (int i = threadIdx.x; i < DEPTH * R; i += THREADS)
+    memory.residual_bias[i / R][i % R] = launch.weights.residual_bias[first_layer * R + i];
+  for (int i = threadIdx.x; i < S; i += THREADS)
+    memory.skip_bias[i] = reduce<DEPTH>([&](int at) { return launch.weights.skip_bias[(first_layer + at) * S + i]; }, Add());
   bool last = ring.block + 1 == STAGES;
   Link<R> in = ring.messages_to(ring.block), out = ring.messages_to(last ? ring.block : ring.block + 1);
   Link<S> relay_in = ring.relay_to(ring.block), relay_out = ring.relay_to(ring.block + 1);
   Fetched fetched;
-  fetched.start(ring, ring.first, 0), fetched.share(memory);
+  fetched.start(ring, ring.first, 0), await_copies<0>();
   __syncthreads();
 
   ring.each_turn([&](const Turn& turn) {
     const float *message = arriving(in, turn), *earlier = ring.block ? arriving(relay_in, turn) : nullptr;
+    const float* past = memory.past[fetched.side];
     float a[DEPTH][GATE_TILES];
 #pragma unroll
     for (int depth = 0; depth < DEPTH; depth++) {
 #pragma unroll
       for (int i = 0; i < GATE_TILES; i++) a[depth][i] = fetched.bias[depth][i];
 #pragma unroll
-      for (int k = 0; k < OLDER; k++) layers[depth].older[k].apply(a[depth], memory.past + (depth * OLDER + k) * R);
-      layers[depth].condition.apply(a[depth], memory.past + PAST - C);
+      for (int k = 0; k < OLDER; k++) layers[depth].older[k].apply(a[depth], past + (depth * OLDER + k) * R);
+      layers[depth].condition.apply(a[depth], past + PAST - C);
       pin(a[depth]);
     }
+    // The next turn is another stream's, or else needs what this one records.
+    bool wraps = turn.group + 1 == ring.count;
+    if (ring.count > 1) fetched.start(ring, wraps ? ring.first : turn.first + 1, turn.t + wraps);
     auto onward = outlet_of(out, turn);
     bool arrived = in.receive(launch, turn);
 
@@ -212,8 +217,8 @@ DEVICE void run_stage(const Ring& ring) {
         float h = gate(quad_total(a[depth][i]), quad_total(a[depth][GATE_TILES / 2 + i]));
         if (!quad_lane()) memory.h[depth][i * TILE_ROWS + quad_index()] = h;
       }
-      OwnRows<R> next = layers[depth].residual_bias;
-      next.add(x);
+      OwnRows<R> next;
+      next.add(memory.residual_bias[depth]), next.add(x);
       __syncthreads();
       if (depth + 1 == DEPTH && last) break;
       next.add_product(layers[depth].residual, memory.h[depth]);
@@ -225,14 +230,11 @@ DEVICE void run_stage(const Ring& ring) {
       else send(onward, next);
     }
 
-    record(ring, turn, message);
-    bool wraps = turn.group + 1 == ring.count;
-    fetched.start(ring, wraps ? ring.first : turn.first + 1, turn.t + wraps);
     float shares[S / TILE_ROWS] = {};
 #pragma unroll
     for (int depth = 0; depth < DEPTH; depth++) layers[depth].skip.apply(shares, memory.h[depth]);
-    OwnRows<S> sums = skip_bias;
-    sums.add_shares(shares);
+    OwnRows<S> sums;
+    sums.add(memory.skip_bias), sums.add_shares(shares);
     auto relay = outlet_of(relay_out, turn);
     if (ring.block) arrived &= relay_in.receive(launch, turn), sums.add(earlier);
     if (last) {
@@ -243,7 +245,9 @@ DEVICE void run_stage(const Ring& ring) {
       });
     }
     send(relay, sums);
-    fetched.share(memory);
+    record(ring, turn, message);
+    if (ring.count == 1) fetched.start(ring, turn.first, turn.t + 1);
+    await_copies<0>();
     return arrived;
   });
 }
@@ -300,7 +304,7 @@ DEVICE void run_output(const Ring& ring) {
     sums.each([&](float value, int past) { ring.head.outputs[sums.first_row() + past] = value; });
     __syncthreads();
     if (warp < 2 && live) step.accept(draw(ring.head.outputs, lane, step.dice));
-    if (warp == 0 && turn.t + 1 < ring.steps) begin_step(onward, step.recent);
+    if (warp == 0 && turn.t + 1 < launch.span) begin_step(onward, step.recent);
     if (warp == 1 && live) step.finish<32>(ring.head.outputs, lane);
     return arrived;
   });

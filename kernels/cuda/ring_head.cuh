@@ -72,7 +72,7 @@ DEVICE void run_output(const Ring& ring) {
     const float* outputs = (const float*)settled(memory.outputs[own]);
     auto onward = out.outlet<TEAM>(turn, own, lane);
     onward.tag++;
-    bool goes_on = settled(own < turn.width && turn.t + 1 < ring.steps);
+    bool goes_on = settled(own < turn.width && turn.t + 1 < launch.span);
 
     bool arrived = in.receive(launch, turn);
     output.run(turn, hidden, [&](int which, int tile, float2 pair) {

@@ -46,8 +46,14 @@ template <int N> struct Constant {
   static constexpr int VALUE = N;
 };
 
+// Calls run(Constant<value>), for a value below COUNT. Given a loop, the compiler would merge the copies again.
+template <int COUNT, typename Body> DEVICE void for_value(int value, Body run) {
+  if (COUNT == 1 || value == COUNT - 1) run(Constant<COUNT - 1>());
+  else if constexpr (COUNT > 1) for_value<COUNT - 1>(value, run);
+}
+
 // Calls run(Constant<how many of a lane's two streams may exist>).
-template <typename Run> DEVICE void for_width(const Turn& turn, Run run) {
+template <typename Body> DEVICE void for_width(const Turn& turn, Body run) {
   if (turn.width == 1) run(Constant<1>());
   else run(Constant<2>());
 }
@@ -110,9 +116,8 @@ struct StageBlock {
     if (DEPTH * LAYER_WARPS < WARPS && own_depth >= DEPTH) sit_out(DEPTH - 1);
     else
       for_width(turn, [&](auto streams) {
-#pragma unroll
-        for (int i = 0; i < DEPTH; i++) {
-          if (own_depth != i) continue;
+        for_value<DEPTH>(own_depth, [&](auto known_depth) {
+          constexpr int i = decltype(known_depth)::VALUE;
           if (i == 0) arrived = in.receive(launch, turn);
           sit_out(i);
           auto words = layer.run<decltype(streams)::VALUE>(turn, message, own_x, early);
@@ -121,7 +126,7 @@ struct StageBlock {
             words.each(posted, [&](int which, int at, u32 word) { onward.post(which, at, word); });
           words.each(turn.writes, [&](int which, int at, u32 word) { result[which * Vectors<MESSAGE>::PITCH + at] = word; });
           sit_out(DEPTH - 1 - i);
-        }
+        });
       });
 
     // The last stage's sum is on the path of a sample, so its first layer's warps fetch the relay while the others

@@ -4,16 +4,13 @@
 
 struct Turns {
   const Launch& launch;
-  int block, first, count, steps = 0;
+  int block, first, count;
 
   DEVICE explicit Turns(const Launch& launch)
       : launch(launch),
         block(blockIdx.x % BLOCKS),
         first(blockIdx.x / BLOCKS * launch.per_ring),
-        count(min(launch.per_ring, launch.count - first)) {
-    for (int i = lane_index(); i < count; i += 32) steps = max(steps, launch.streams[first + i].steps);
-    steps = warp_max(steps);
-  }
+        count(min(launch.per_ring, launch.count - first)) {}
 
   DEVICE Turn turn(int t, int group) const {
     int width = GROUP == 1 ? 1 : min(count - group * GROUP, GROUP);
@@ -37,7 +34,7 @@ struct Turns {
 
   // take(turn) returns false if one of its waits expired.
   template <typename Take> DEVICE void each_turn(Take take) const {
-    for (int t = 0; t < steps; t++)
+    for (int t = 0; t < launch.span; t++)
       for (int group = 0; group * GROUP < count; group++)
         if (__syncthreads_or(!take(turn(t, group)))) return;
   }

@@ -25,9 +25,11 @@ DEVICE void send_weights(const Block& block) {
 #pragma unroll 1
     for (int layer = 0; layer < L; layer++) {
       sender.send<2 * H, R>(GATES, weights.taps + (layer * K + OLDER) * 2 * H * R);
-      if (layer + 1 < L) send_early(layer + 1), sender.send<R, H>(GATES, weights.residual + layer * R * H);
-      sender.send<S, H>(SUMS, weights.skip + layer * S * H);
+      if (layer + 1 < L) send_early(layer + 1);
+      if (layer) sender.send<S, H>(SUMS, weights.skip + (layer - 1) * S * H);
+      if (layer + 1 < L) sender.send<R, H>(GATES, weights.residual + layer * R * H);
     }
+    sender.send<S, H>(SUMS, weights.skip + (L - 1) * S * H);
     sender.send<M, S>(SUMS, weights.hidden), sender.send<O, M>(SUMS, weights.output);
   }
 }

@@ -1,7 +1,7 @@
 // The warpgroup that is on every sample's path: the embedding, and each layer's gate and residual product.
 //
-// While the tensor cores multiply by a layer's newest tap, it records that layer's input and loads the next layer's
-// history. While it computes the gate, they multiply by the next layer's older taps and conditioning.
+// A warp that issues products is held up until they start. So it moves the histories between them, and it keeps each
+// layer's h from the other warpgroup until the next layer's gate, which would otherwise leave the tensor cores idle.
 #pragma once
 #include "warpgroup.cuh"
 
@@ -108,17 +108,19 @@ struct Gates {
     pin(a);
     int newest = weights.multiply(a, input);
     record(input, layer);
-    if (MORE) load_older(layer + 1), pin(next);
-    await_products<0>(), pin(a);
-    weights.release(newest);
-
-    // A warp that issues products is held up until they start, so it issues a few before each part of the gate.
     int early = weights.place;
+    if (MORE) load_older(layer + 1), pin(next);
 #pragma unroll
-    for (int part = 0; part < 4; part++) {
-      if (MORE && part < EARLY_PACKETS) multiply_early(next, part);
-      activate(h, a, layer, part);
+    for (int packet = 0; MORE && packet < EARLY_PACKETS; packet++) {
+      if (packet == OLDER) fetch_older(layer + 3);
+      multiply_early(next, packet);
     }
+    if (layer) announce_h(), weights.pass(SKIP_PACKETS);
+    await_products<MORE ? EARLY_PACKETS : 0>(), pin(a);
+    weights.release(newest);
+#pragma unroll
+    for (int part = 0; part < 4; part++) activate(h, a, layer, part);
+
     int residual = 0;
     if (MORE) {
       each_with(x, memory.residual_bias[layer], [](float& sum, float bias) { sum += bias; });
@@ -126,9 +128,7 @@ struct Gates {
       residual = weights.multiply(x, h);
     }
     hand_over(h, layer);
-    weights.pass(SKIP_PACKETS);
-    if (!MORE) return;
-    fetch_older(layer + 3);
+    if (!MORE) return announce_h(), weights.pass(SKIP_PACKETS);
     await_products<1>(), weights.release(early, EARLY_PACKETS);
     await_products<0>(), pin(x), pin(next);
     weights.release(residual);
@@ -140,11 +140,12 @@ struct Gates {
     await_phase(memory.h_read + handed % 2, handed / 2 % 2 ^ 1);
 #pragma unroll
     for (int part = 0; part < 4; part++) memory.h[handed % 2][part][own_thread()] = h.parts[part];
-    arrive_as_warp(memory.h_written + handed++ % 2);
 #pragma unroll
     for (int which = 0; which < 2; which++)
       if (left[which] == 1) keep(slots[which]->gated[layer], h, which);
   }
+
+  DEVICE void announce_h() { arrive_as_warp(memory.h_written + handed++ % 2); }
 
   DEVICE void embed() {
 #pragma unroll
@@ -156,7 +157,6 @@ struct Gates {
   }
 
   DEVICE void run() {
-    static_assert(EARLY_PACKETS <= 4, "each goes with a part of the gate");
     float even[H] = {}, odd[H] = {};
     for (int t = 0; t < block.steps; t++) {
       fetch_for_step(t);  // this, and the first layer's early products, while the other warpgroup runs the head

@@ -109,7 +109,7 @@ struct SumsAndHead {
 
   DEVICE void sum_skips(float (&sums)[SKIP_PACKETS][64]) {
     start_all_from(sums, memory.skip_bias);
-    weights.pass(EARLY_PACKETS);
+    weights.pass(EARLY_PACKETS + 1 + (L > 1) * EARLY_PACKETS);
 #pragma unroll 1
     for (int layer = 0; layer < L; layer++, taken++) {
       Channels h[1];
@@ -117,8 +117,8 @@ struct SumsAndHead {
 #pragma unroll
       for (int part = 0; part < 4; part++) h[0].parts[part] = memory.h[taken % 2][part][own_thread()];
       arrive_as_warp(memory.h_read + taken % 2);
-      weights.pass(1);
-      if (layer + 1 < L) weights.pass(EARLY_PACKETS + 1);
+      if (layer + 1 < L) weights.pass(2);              // this layer's residual, and the next one's newest tap
+      if (layer + 2 < L) weights.pass(EARLY_PACKETS);  // and what the gates multiply by while they wait for that
       multiply(sums, h);
     }
   }
@@ -163,7 +163,10 @@ struct SumsAndHead {
       if (t < own_steps) step.accept(threadIdx.x % 2 ? drawn[1] : drawn[0]);
       publish(step.recent);
 
-      if (t < own_steps && threadIdx.x % 4 < 2) step.store();
+      if (t < own_steps && threadIdx.x % 4 < 2) {
+        Step again(launch, block.first + own, t);  // the head left no registers to hold what this stores
+        again.accept(step.sample), again.store();
+      }
 #pragma unroll
       for (int which = 0; which < 2; which++) {
         int stream = settled(own_stream(which)), left = block.steps_of(stream) - t;

@@ -17,7 +17,7 @@ from vocoder.cli import joined, speaking
 from vocoder.scheduler import segments
 
 MODEL = dataclasses.replace(tiny_model(C=80, unfolds=(4, 64)), recipe=Recipe(name="tacotron2"))
-LENGTHS = {"in/a.npy": 150, "in/b.npy": 3, "in/c.npy": 70}
+LENGTHS = {"in/a.npy": 150, "in/b.npy": 3, "in/c.npy": 80}
 
 
 @pytest.fixture

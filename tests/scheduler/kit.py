@@ -22,7 +22,7 @@ def tiny_model(**changes):
 
 
 def with_short_segments(model):
-    """At this rate a hop of 4 gives segments of 12 to 32 frames, and a warm-up of 4."""
+    """At this rate a hop of 4 gives segments of 20 to 36 frames, and a warm-up of 4."""
     return dataclasses.replace(model, sample_rate=44 * model.hop)
 
 

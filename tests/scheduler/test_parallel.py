@@ -27,7 +27,7 @@ def test_the_result_is_the_same_alone_in_a_batch_and_on_another_thread(model, de
         batched = voice.synthesize_batch([other, mel, other[:0]], seed=3, parallel=True)
         assert [len(audio) for audio in batched] == [60 * voice.hop, 101 * voice.hop, 0]
         assert np.array_equal(batched[1], alone) and np.array_equal(threaded.result(PATIENCE), alone)
-        assert np.array_equal(voice.synthesize(mel[:32], parallel=True), voice.synthesize(mel[:32]))
+        assert np.array_equal(voice.synthesize(mel[:36], parallel=True), voice.synthesize(mel[:36]))
 
 
 @pytest.mark.parametrize("margin", [0, 2])
@@ -60,24 +60,24 @@ def test_a_segments_overflow_fails_its_mel_once(model, watched):
 
 
 def test_cuts_fall_where_the_low_bands_are_quietest(monkeypatch):
-    mel, pauses = np.random.default_rng(0).normal(-4, 0.3, (220, 80)), [28, 81, 106, 169]
+    mel, pauses = np.random.default_rng(0).normal(-4, 0.3, (290, 80)), [44, 105, 146, 217]
     for pause in pauses:
         mel[pause - 1 : pause + 2, :26] = -9
-    mel[60:63, 30:] = -11.5  # quiet only above 1 kHz
+    mel[90:93, 30:] = -11.5  # quiet only above 1 kHz
     for block in (5, 1024):
         monkeypatch.setattr(segments, "_BLOCK", block)
         found = Cutter(SPEAKING).segments(Mel(SPEAKING, mel, recipe="tacotron2"))
-        assert [segment.stop for segment in found] == [*pauses, 220]
+        assert [segment.stop for segment in found] == [*pauses, 290]
 
 
 @pytest.mark.parametrize("model", [SPEAKING, dataclasses.replace(SPEAKING, recipe=None)], ids=["a mel", "no mel"])
-@given(frames=st.integers(65, 400), data=st.data())
+@given(frames=st.integers(73, 400), data=st.data())
 def test_takes_that_agree_are_joined_exactly_in_any_order(model, frames, data):
     rng, cutter = np.random.default_rng(frames), Cutter(model)
     mel = Mel(model, rng.normal(-6, 2, (frames, 80)).clip(-11, 1), layout="frames-first")
     whole, parts = rng.standard_normal(frames * model.hop, np.float32), list(cutter.segments(mel))
     assert all(before.stop == after.start for before, after in pairwise(parts))
-    assert max(part.stop - part.start for part in parts) <= 64
+    assert max(part.stop - part.start for part in parts) <= 72
     if model.recipe is None:
         assert np.ptp([part.stop - part.start for part in parts]) <= 1
     audio = np.full_like(whole, np.nan)

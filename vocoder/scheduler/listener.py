@@ -95,12 +95,14 @@ class Listener:
         """Samples. Waking hundreds of readers after every round would take the host longer than the round.
 
         An engine that keeps up makes half of what a player has in hand before that half has been played. The first
-        chunk must itself outlast the wait for the second, which other calls lengthen.
+        chunk must itself outlast the wait for the second, which other calls lengthen. A crowd that has fallen behind
+        is not woken more often, or it would never catch up.
         """
+        others = self.scheduler.others(self.call)
         if self._given:
-            samples = min((self._dry_at - time.perf_counter()) * self._model.sample_rate, _PUSH) / 2
+            in_hand = (self._dry_at - time.perf_counter()) * self._model.sample_rate
+            samples = min(max(in_hand, _LEAD_FOR_EACH * others), _PUSH) / 2
         else:
-            others = self.scheduler.others(self.call)
             samples = _LEAD + _LEAD_FOR_EACH * others if others else 0
         return max(int(samples), self._model.hop)
 

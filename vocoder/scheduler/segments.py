@@ -41,7 +41,7 @@ class Cutter:
         self.warm_up = math.ceil(samples / model.hop)  # frames, as the next three are
         self.overlap = max(self.warm_up // 4, 1)  # on each side of a cut
         # Shorter segments cost more in warm-ups and in the scores, and longer ones make a short mel wait.
-        self.shortest, self.longest = 3 * self.warm_up, 8 * self.warm_up
+        self.shortest, self.longest = 5 * self.warm_up, 9 * self.warm_up
         self._low_bins = model.recipe and max(int((band_edges(model.recipe)[1:-1] < _LOW_HZ).sum()), 1)
 
     def estimate(self, lengths: Iterable[int]) -> tuple[int, int]:

@@ -75,8 +75,8 @@ def _plan(shape: Shape, depth: int, rings: Rings) -> Plan:
     }
     head = {"HIDDEN": _Matrix(M, S), "OUTPUT": _Matrix(O, M)}
     limit, past, sums = rings.limits.shared_bytes, depth * (K - 1) * R + C, (4 * depth * H + R + 2 * S) // TILE_ROWS
-    room = limit - rings.inbox_bytes(R) - rings.inbox_bytes(S) - 4 * (depth * (R + H) + past + 8)
-    registers = STAGE_REGISTERS - 2 * max(sums - 13, 0) - 4 * (past // 1024)
+    room = limit - rings.inbox_bytes(R) - rings.inbox_bytes(S) - 4 * (depth * (2 * R + H) + S + 2 * past + 12)
+    registers = STAGE_REGISTERS - 2 * max(sums - 13, 0)
     for matrix in stage.values():
         registers, room = matrix.place(registers, room)
     head_room = limit - rings.inbox_bytes(S) - rings.inbox_bytes(M) - 4 * (O + 4)

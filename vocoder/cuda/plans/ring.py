@@ -143,6 +143,7 @@ class _Ring:
         for name, matrix in matrices.items():
             constants |= {f"{name}_IN_REGISTERS": matrix.in_registers, f"{name}_IN_SHARED": matrix.in_shared}
         share = f"{self.team} SMs a layer" if self.team > 1 else layers_an_sm(self.depth)
+        share += ", its columns in two parts" * (self.parts > 1)
         return RingPlan(
             summary=f"the ring kernel, {rings.describe(share)}",
             precision="float16",

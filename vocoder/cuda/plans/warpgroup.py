@@ -14,7 +14,7 @@ MOST_TAPS, MOST_CONDITIONING, MOST_SUMS = 3, 128, 256  # what a warpgroup's regi
 
 # Cycles, fitted to `bench --plans` on the `nv-` shapes.
 WEIGHTS_A_CYCLE = 32  # the tensor cores' own rate, for 64 streams
-LAYER, HEAD = 700, 4000  # for which they stand idle in each
+LAYER, HEAD = 1200, 6000  # for which they stand idle in each
 CROWDING = 0.2  # by which a step lengthens when every SM draws on L2
 
 
@@ -43,7 +43,8 @@ def warpgroup_plans(shape: Shape, precision: str, streams: int, limits: Limits) 
     takes = R == H == WIDTH and K <= MOST_TAPS and 0 < C <= MOST_CONDITIONING and max(S, M, O) <= MOST_SUMS
     vectors = 2 * STREAMS * (C + 2 * (max(K - 1, 1) * R + H)) + 4 * (L * (2 * H + R) + S + M + O + STREAMS * E)
     places = (limits.shared_bytes - vectors - 512) // PACKET_BYTES  # 512 for the barriers and for alignment
-    if precision != "float16" or limits.capability != HOPPER or not takes or places < K + 1 + math.ceil(C / 64):
+    fits = places >= K + math.ceil(C / 64) + S // PACKET_ROWS
+    if precision != "float16" or limits.capability != HOPPER or not (takes and fits):
         return
     blocks, alone = math.ceil(streams / STREAMS), weight_count(shape) / WEIGHTS_A_CYCLE + L * LAYER + HEAD
     yield WarpgroupPlan(
