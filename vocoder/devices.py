@@ -1,10 +1,11 @@
 """Picks the engine for a device's name."""
 
 import logging
+import threading
 import warnings
 
 from vocoder.cpu.kernel import why_unusable
-from vocoder.cuda.presence import gpu_present
+from vocoder.cuda.presence import gpu_present, start_context
 from vocoder.engine.backend import Backend
 from vocoder.engine.options import check_options
 from vocoder.engine.reference import ReferenceBackend
@@ -30,6 +31,13 @@ def open_engine(
         except VocoderError as error:
             log.warning("Running on the CPU, because the GPU cannot be used: %s", error)
     return Engine(_cpu_backend(model, precision, max_streams))
+
+
+def warm_up(device: str) -> None:
+    """CUDA takes a second to start, and can do so while the caller reads its inputs."""
+    kind, _, index = device.partition(":")
+    if kind in ("auto", "cuda") and (index or "0").isdecimal():
+        threading.Thread(target=start_context, args=(int(index or 0),), name="vocoder-warm-up").start()
 
 
 def streams_for(model: Model, device: str, precision: str, utterances: int, steps: int) -> int | None:

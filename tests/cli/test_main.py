@@ -93,16 +93,18 @@ def test_standard_output_by_name_may_lead_to_a_file(vocoder, output):
 
 
 @pytest.mark.parametrize(("disposition", "status"), [(signal.SIG_DFL, 129), (signal.SIG_IGN, 0)])
-def test_a_hangup_in_the_middle_of_a_write_leaves_no_scratch_file_and_nohup_holds(vocoder, disposition, status):
+@pytest.mark.parametrize("joined", [[], ["--join"]])
+def test_a_hangup_in_mid_write_leaves_no_scratch_file_and_nohup_holds(vocoder, disposition, status, joined):
+    """A file that is being made as it is written is dropped. One that only has to be written is finished."""
     script = (
         "import os, signal, sys, vocoder.audio, vocoder.cli; to_pcm = vocoder.audio.to_pcm\n"
         "vocoder.audio.to_pcm = lambda block: (signal.raise_signal(signal.SIGHUP), to_pcm(block))[1]\n"
         "sys.exit(vocoder.cli.main(sys.argv[3:]))"
     )
     options = {"python": ["-c", script], "preexec_fn": lambda: signal.signal(signal.SIGHUP, disposition)}
-    with start("synth", "a.npy", "-o", "out", *ON_CPU, **options) as process:
+    with start("synth", "a.npy", "-o", "out/a.wav", *joined, *ON_CPU, **options) as process:
         process.communicate()
-    assert (process.returncode, files("out")) == (status, [] if status else ["a.wav"])
+    assert (process.returncode, files("out")) == (status, [] if status and joined else ["a.wav"])
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

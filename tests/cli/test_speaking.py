@@ -17,7 +17,7 @@ from vocoder.cli import joined, speaking
 from vocoder.scheduler import segments
 
 MODEL = dataclasses.replace(tiny_model(C=80, unfolds=(4, 64)), recipe=Recipe(name="tacotron2"))
-LENGTHS = {"in/a.npy": 150, "in/b.npy": 3, "in/c.npy": 80}
+LENGTHS = {"in/a.npy": 150, "in/b.npy": 3, "in/c.npy": 79}
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def voice(vocoder):
 
 def test_parallel_files_are_those_of_the_parallel_call(vocoder, voice, monkeypatch):
     seams = []
-    monkeypatch.setattr(segments, "seam", lambda *takes, seam=segments.seam: seams.append(takes) or seam(*takes))
+    monkeypatch.setattr(segments, "seams", lambda *takes, join=segments.seams: seams.extend(takes[0]) or join(*takes))
     assert vocoder("synth", "in", "--parallel", "--seed", 3, *ON_CPU).errors == []
     assert len(seams) >= 3
     for path in LENGTHS:

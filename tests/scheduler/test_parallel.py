@@ -12,7 +12,7 @@ from vocoder.engine.options import Sampling
 from vocoder.mel.intake import Mel
 from vocoder.mel.recipes import RECIPES
 from vocoder.scheduler import batch, segments
-from vocoder.scheduler.segments import Cutter, Joiner, seam
+from vocoder.scheduler.segments import Cutter, Joiner, seams
 
 MODELS = [tiny_model(), with_margin(tiny_model(priming=5, kind="logistic", O=6), 2), tiny_model(C=0)]
 SPEAKING = dataclasses.replace(tiny_model(C=80, unfolds=(4, 64)), recipe=RECIPES["tacotron2"])
@@ -60,14 +60,14 @@ def test_a_segments_overflow_fails_its_mel_once(model, watched):
 
 
 def test_cuts_fall_where_the_low_bands_are_quietest(monkeypatch):
-    mel, pauses = np.random.default_rng(0).normal(-4, 0.3, (290, 80)), [44, 105, 146, 217]
+    mel, pauses = np.random.default_rng(0).normal(-4, 0.3, (280, 80)), [44, 105, 146, 217]
     for pause in pauses:
         mel[pause - 1 : pause + 2, :26] = -9
     mel[90:93, 30:] = -11.5  # quiet only above 1 kHz
     for block in (5, 1024):
         monkeypatch.setattr(segments, "_BLOCK", block)
         found = Cutter(SPEAKING).segments(Mel(SPEAKING, mel, recipe="tacotron2"))
-        assert [segment.stop for segment in found] == [*pauses, 290]
+        assert [segment.stop for segment in found] == [*pauses, 280]
 
 
 @pytest.mark.parametrize("model", [SPEAKING, dataclasses.replace(SPEAKING, recipe=None)], ids=["a mel", "no mel"])
@@ -81,15 +81,16 @@ def test_takes_that_agree_are_joined_exactly_in_any_order(model, frames, data):
     if model.recipe is None:
         assert np.ptp([part.stop - part.start for part in parts]) <= 1
     audio = np.full_like(whole, np.nan)
-    joiner = Joiner(cutter, audio, model.hop)
+    joiner, verdicts = Joiner(audio, model.hop, cutter.overlap), []
     for part in data.draw(st.permutations(parts)):
-        joiner.add(part, whole[part.first * model.hop : part.last * model.hop])
-    assert np.array_equal(audio, whole)
+        (lead_in, rest), take = joiner.places(part), whole[part.first * model.hop : part.last * model.hop]
+        lead_in[:], rest[:] = np.split(take, [len(lead_in)])
+        verdicts.append(joiner.add(part))
+    assert np.array_equal(audio, whole) and verdicts.index(True) == len(parts) - 1
 
 
 def test_a_seam_lies_where_the_takes_agree():
-    earlier = np.sin(np.arange(1024, dtype=np.float32) / 9)
+    earlier = np.sin(np.arange(2048, dtype=np.float32) / 9).reshape(2, 1024)
     later = -earlier
-    later[640:896] = earlier[640:896]
-    seam(earlier, later, joined := np.empty_like(later))
-    assert np.array_equal(joined, np.concatenate([earlier[:768], later[768:]]))
+    later[0, 640:896], later[1, 64:320] = earlier[0, 640:896], earlier[1, 64:320]
+    assert np.array_equal(seams(earlier, later), np.where(np.arange(1024) < [[768], [192]], earlier, later))

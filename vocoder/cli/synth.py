@@ -4,8 +4,12 @@ import argparse
 import contextlib
 import itertools
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+
+import numpy as np
 
 from vocoder.audio import write_audio
 from vocoder.cli.joined import is_stream, write_joined
@@ -14,10 +18,13 @@ from vocoder.cli.options import add_intake_options, add_model_options, add_sampl
 from vocoder.cli.paths import Job, make_room
 from vocoder.cli.plan import Mels, may_replace, plan_files, refusal
 from vocoder.cli.speaking import add_parallel_option, open_voice, sampling_options, speak_each
+from vocoder.devices import warm_up
 from vocoder.engine.options import sampling_for
 from vocoder.errors import VocoderError
 from vocoder.mel.intake import Mel
 from vocoder.vocoder import Vocoder
+
+_WRITERS = 4  # threads
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +57,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    warm_up(args.device)
     model, tally = read_model(args), Tally()
     sampling_for(model, **sampling_options(args))  # a bad option is reported once, not for every file
     with (
@@ -82,17 +90,27 @@ def speak(
             else:
                 yield job, mel
 
-    for job, audio in speak_each(args, voice, with_room(), progress):
-        written = False
-        with tally.about(job):
-            if isinstance(audio, VocoderError):
-                raise audio
-            if not may_replace(args, job, model, len(audio)):  # it has appeared since the run began
-                raise refusal([job.target])
-            write_audio(job.target, audio, model.sample_rate, marked=True)
-            written = True
-        if written:
-            yield job
+    def write(job: Job, audio: np.ndarray | VocoderError) -> None:
+        if isinstance(audio, VocoderError):
+            raise audio
+        if not may_replace(args, job, model, len(audio)):  # it has appeared since the run began
+            raise refusal([job.target])
+        write_audio(job.target, audio, model.sample_rate, marked=True)
+
+    def written(most_left: int) -> Iterator[Job]:
+        while len(writing) > most_left:
+            job, outcome = writing.popleft()
+            with tally.about(job):
+                outcome.result()
+            if not outcome.exception():
+                yield job
+
+    writing: deque[tuple[Job, Future[None]]] = deque()
+    with ThreadPoolExecutor(_WRITERS) as writers:
+        for job, audio in speak_each(args, voice, with_room(), progress):
+            writing.append((job, writers.submit(write, job, audio)))
+            yield from written(2 * _WRITERS * args.parallel)  # serial results are too far apart to be kept waiting
+        yield from written(0)
 
 
 def _write_files(args: argparse.Namespace, mels: Mels, tally: Tally, progress: Progress) -> None:

@@ -13,6 +13,13 @@ def gpu_present() -> bool:
     return driver.cuInit(0) not in (no_device, stub_library)
 
 
+def start_context(index: int) -> None:
+    """The primary context, which PyCUDA would start without releasing the GIL. Opening the GPU reports any failure."""
+    device, context = ctypes.c_int(), ctypes.c_void_p()
+    if gpu_present() and not _driver().cuDeviceGet(ctypes.byref(device), index):
+        _driver().cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+
+
 def driver_version() -> tuple[int, int]:
     """The newest CUDA that the driver serves."""
     version = ctypes.c_int()

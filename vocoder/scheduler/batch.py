@@ -1,8 +1,9 @@
 """One-shot synthesis, for one mel or any number, each whole or in parallel segments."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from vocoder.scheduler.utterance import NEVER, Call, Utterance, frames_in
 
 Key = TypeVar("Key")
 _PUSH = 1 << 17  # samples' worth of frames that are converted and pushed at once
+_CONVERTED_WHOLE = 4  # pushes. A mel no longer is converted once, and not for each segment
 _GROUP = 256  # segments submitted at once, so that the engine need not wait while thousands are cut
 _MOST_WAITING = 2048  # more than end in one round
 _PROGRESS_SECONDS = 0.1
@@ -35,15 +37,17 @@ def run_batch(
     cutter, ahead = Cutter(scheduler.model) if parallel else None, scheduler.slots + min(scheduler.slots, _MOST_WAITING)
     push = frames_in(scheduler.model, _PUSH)
     begun: dict[Utterance, _Take[Key]] = {}
+    ended: deque[_Take[Key]] = deque()
     finished = reported = 0
     with scheduler.call() as call:
         takes = (take for key, mel, sampling in mels for take in _Result(key, mel, call, push, cutter).takes(sampling))
         while True:
-            pushed, ended = [], []
+            pushed = []
             while call.news:
                 if take := begun.get(utterance := call.news.popleft()):
                     if utterance.ended:
                         ended.append(begun.pop(utterance))
+                        finished += take.samples() if progress else 0
                     elif utterance.idle or utterance.made >= utterance.wake_at:
                         pushed.append(take.push())
             fresh = list(itertools.islice(takes, min(ahead - len(begun), _GROUP if parallel else ahead)))
@@ -51,16 +55,17 @@ def run_batch(
             if pushed or fresh:
                 scheduler.submit(call, pushed + [take.push() for take in fresh])
             if progress:
-                finished += sum(take.samples() for take in ended)
                 made = finished + sum(take.samples() for take in begun.values())
                 progress(made - reported)
                 reported = made
-            for take in ended:
+            # Feeding the engine comes first, so that the caller's work on the results overlaps the last of its own.
+            for _ in range(len(ended) - scheduler.slots if fresh else min(len(ended), _GROUP)):
+                take = ended.popleft()
                 if (outcome := take.result.accept(take)) is not None:
                     yield take.result.key, outcome
-            if not begun:
+            if not (begun or ended):
                 return
-            if not fresh:
+            if not (fresh or ended):
                 scheduler.wait(call, _PROGRESS_SECONDS if progress else None)
 
 
@@ -68,23 +73,25 @@ class _Result(Generic[Key]):
     """One mel's audio, as its takes come in."""
 
     def __init__(self, key: Key, mel: Mel, call: Call, push: int, cutter: Cutter | None) -> None:
-        self.key, self.mel, self.call, self.push_frames = key, mel, call, push
-        self._missing, self._failed, hop = len(mel), False, call.timing.hop
+        self.key, self.call, self.push_frames = key, call, push
+        self._failed, hop = False, call.timing.hop
         try:
             self._audio = np.empty(len(mel) * hop, np.float32)
         except MemoryError:
             raise VocoderError(f"there is no memory for {len(mel) * hop} samples; stream() needs little") from None
         self._cutter = cutter if cutter and len(mel) > cutter.longest else None
-        self._joiner = self._cutter and Joiner(self._cutter, self._audio, hop)
+        self._joiner = self._cutter and Joiner(self._audio, hop, self._cutter.overlap)
+        self.mel = mel[:] if self._cutter and len(mel) <= _CONVERTED_WHOLE * push else mel
 
     def takes(self, sampling: Sampling) -> Iterator["_Take[Key]"]:
-        if self._cutter is None:
-            yield _Take(self, Segment(0, 0, len(self.mel), len(self.mel)), sampling, self._audio)
+        if not (self._cutter and self._joiner):
+            frames = len(self.mel)
+            yield _Take(self, Segment(0, 0, frames, frames), sampling, audio=self._audio)
             return
         for segment in self._cutter.segments(self.mel):
             if not self._failed:
-                audio = np.empty((segment.last - segment.first) * self.call.timing.hop, np.float32)
-                yield _Take(self, segment, sampling, audio)
+                lead_in, audio = self._joiner.places(segment)
+                yield _Take(self, segment, sampling, lead_in=lead_in, audio=audio)
 
     def accept(self, take: "_Take[Key]") -> np.ndarray | VocoderError | None:
         """What the caller is to be given, if this take settles that."""
@@ -93,27 +100,23 @@ class _Result(Generic[Key]):
         if take.utterance.error:
             self._failed = True
             return take.utterance.error
-        if self._joiner:
-            self._joiner.add(take.segment, take.audio)
-        self._missing -= take.segment.stop - take.segment.start
-        return None if self._missing else self._audio
+        return self._audio if not self._joiner or self._joiner.add(take.segment) else None
 
 
 class _Take(Generic[Key]):
     """The utterance that speaks one segment of a mel, or all of it."""
 
-    def __init__(self, result: _Result[Key], segment: Segment, sampling: Sampling, audio: np.ndarray) -> None:
-        self.result, self.segment, self.audio = result, segment, audio
-        timing = result.call.timing
+    def __init__(self, result: _Result[Key], segment: Segment, sampling: Sampling, **places: Any) -> None:
+        self.result, self.segment, timing = result, segment, result.call.timing
         self._next = max(segment.first - timing.behind, 0)
         self._stop = min(segment.last + timing.ahead, len(result.mel))
         self.utterance = Utterance(
             result.call,
             sampling,
-            audio=audio,
             first=segment.first * timing.hop,
             context=segment.first - self._next,
-            length=len(audio),
+            length=(segment.last - segment.first) * timing.hop,
+            **places,
         )
 
     def push(self) -> Utterance:

@@ -20,7 +20,7 @@ _WARM_UP = 0.09  # seconds, or the network's reach into the past if that is long
 _LOW_HZ = 1000  # the pitch's phase is what can clash at a seam, and its energy lies below this
 _BLOCK = 1 << 10  # frames whose loudness is found at once
 _CANDIDATES = 16  # equal parts of an overlap. A seam is judged over four of them, and faded over the middle two
-_FOURS = sum(np.eye(_CANDIDATES, _CANDIDATES - 3, -shift, np.float32) for shift in range(4))
+_SEAMS = 32  # that are made at once
 
 
 class Segment(NamedTuple):
@@ -49,7 +49,7 @@ class Cutter:
         usual, hop = (self.shortest + self.longest) // 2, self._model.hop
         return sum(length // (usual * hop) + 1 for length in lengths), (self.warm_up + usual + self.overlap) * hop
 
-    def segments(self, mel: Mel) -> Iterator[Segment]:
+    def segments(self, mel: Mel | np.ndarray) -> Iterator[Segment]:
         start = 0
         for stop in self._quietest(mel) if self._low_bins else self._even(len(mel)):
             yield Segment(max(start - self.warm_up, 0), start, stop, stop + self.overlap)
@@ -60,7 +60,7 @@ class Cutter:
         count = math.ceil(2 * frames / (self.shortest + self.longest)) if frames > self.longest else 1
         return (frames * index // count for index in range(1, count))
 
-    def _quietest(self, mel: Mel) -> Iterator[int]:
+    def _quietest(self, mel: Mel | np.ndarray) -> Iterator[int]:
         """Each is the quietest of the frames that are far enough from the last, and from the end."""
         frames, cut, origin, levels = len(mel), 0, 0, np.empty(0)
         while frames - cut > self.longest:
@@ -81,44 +81,52 @@ class Cutter:
 
 
 class Joiner:
-    """Writes the segments' takes into the whole audio, in any order."""
+    """Takes go straight into the whole audio, in any order, but for their lead-ins, which end an overlap past a cut."""
 
-    def __init__(self, cutter: Cutter, audio: np.ndarray, hop: int) -> None:
-        self._audio, self._hop, self._reach = audio, hop, cutter.overlap * hop
-        self._unmatched: dict[int, np.ndarray] = {}  # by its cut, an end of a take whose neighbour is still to come
+    def __init__(self, audio: np.ndarray, hop: int, overlap: int) -> None:
+        self._audio, self._hop, self._overlap, self._missing = audio, hop, overlap, len(audio) // hop
+        self._lead_ins: dict[int, np.ndarray] = {}  # by their cuts
+        self._half_met: set[int] = set()  # cuts that one take has reached
+        self._met: list[int] = []
 
-    def add(self, segment: Segment, take: np.ndarray) -> None:
-        first, start, stop, last = (frame * self._hop for frame in segment)
-        reach = self._reach
-        inner = slice(start + reach * (start > 0), stop - reach * (stop < last))
-        self._audio[inner] = take[inner.start - first : inner.stop - first]
-        if start:
-            self._meet(start, take[start - reach - first : start + reach - first], is_later=True)
-        if stop < last:
-            self._meet(stop, take[-2 * reach :], is_later=False)
+    def places(self, segment: Segment) -> tuple[np.ndarray, np.ndarray]:
+        """For a take's lead-in, and for the rest of it."""
+        own = segment.start and segment.start + self._overlap
+        lead_in = np.empty((own - segment.first) * self._hop, np.float32)
+        if own:
+            self._lead_ins[segment.start] = lead_in
+        return lead_in, self._audio[own * self._hop : segment.last * self._hop]
 
-    def _meet(self, cut: int, end: np.ndarray, *, is_later: bool) -> None:
-        if (other := self._unmatched.pop(cut, None)) is None:
-            self._unmatched[cut] = end
-        else:
-            seam(*((other, end) if is_later else (end, other)), self._audio[cut - self._reach : cut + self._reach])
+    def add(self, segment: Segment) -> bool:
+        """Its take has been made. Returns whether the audio is now whole."""
+        cuts = {segment.start, segment.stop} - {0, segment.last}
+        self._met += cuts & self._half_met
+        self._half_met ^= cuts
+        self._missing -= segment.stop - segment.start
+        if len(self._met) >= (_SEAMS if self._missing else 1):
+            reach = self._overlap * self._hop
+            ends = [self._audio[cut * self._hop - reach : cut * self._hop + reach] for cut in self._met]
+            lead_ins = [self._lead_ins.pop(cut)[-2 * reach :] for cut in self._met]
+            for end, joined in zip(ends, seams(np.array(ends), np.array(lead_ins)), strict=True):
+                end[:] = joined
+            self._met.clear()
+        return not self._missing
 
 
-def seam(earlier: np.ndarray, later: np.ndarray, joined: np.ndarray) -> None:
-    """Cross-fades two takes of the same samples where they differ least for their loudness."""
-    start, size = 0, len(earlier) // _CANDIDATES
-    if size:
-        takes = np.concatenate([earlier[: _CANDIDATES * size], later[: _CANDIDATES * size]]).reshape(
-            2, _CANDIDATES, size
-        )
-        (own, shared), (_, other) = np.einsum("aps,bps->abp", takes, takes) @ _FOURS
-        energy = own + other + 1e-10
-        start = (int(((energy - 2 * shared) / np.sqrt(energy)).argmin()) + 1) * size
-    fade = slice(start, start + 2 * size)
-    joined[:start], joined[fade.stop :] = earlier[:start], later[fade.stop :]
-    joined[fade] = earlier[fade] + (later[fade] - earlier[fade]) * _ramp(2 * size)
+def seams(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """In each row, cross-fades two takes of the same samples where they differ least for their loudness."""
+    (count, length), change = earlier.shape, later - earlier
+    size = length // _CANDIDATES
+    squares = np.square([change, earlier, later])[..., : _CANDIDATES * size]
+    parts = squares.reshape(3, count, _CANDIDATES, size).sum(-1)
+    differences, own, other = parts[..., :-3] + parts[..., 1:-2] + parts[..., 2:-1] + parts[..., 3:]
+    fades = _fades(length)[(differences / np.sqrt(own + other + 1e-10)).argmin(1)]
+    return np.where(fades < 1, earlier + change * fades, later)
 
 
 @functools.lru_cache(maxsize=8)
-def _ramp(length: int) -> np.ndarray:
-    return np.linspace(0, 1, length, endpoint=False, dtype=np.float32)
+def _fades(length: int) -> np.ndarray:
+    """The later take's share of each sample, for each place that a seam may have."""
+    size = length // _CANDIDATES
+    starts = size * np.arange(1, _CANDIDATES - 2)[:, None]
+    return ((np.arange(length) - starts) / max(2 * size, 1)).clip(0, 1).astype(np.float32)

@@ -14,7 +14,7 @@ from vocoder.errors import VocoderError
 from vocoder.model import Model
 
 NEVER = 1 << 62  # as a number of samples
-_NO_ARRAYS, _NO_FRAMES = Arrays(), np.empty((0, 0), np.float32)
+_NO_ARRAYS, _NO_FRAMES, _NO_AUDIO = Arrays(), np.empty((0, 0), np.float32), np.empty(0, np.float32)
 _MOST_VALUES = 1 << 23  # of a mel, pushed at once
 
 
@@ -56,7 +56,7 @@ class Utterance:
 
     The audio goes into `audio` if that is given, and is otherwise kept for `read`. With `arrays` and no `audio`, none
     is made. A segment of a longer utterance says which of its samples is the `first`, how many frames of `context`
-    will be pushed before its own, and its `length`.
+    will be pushed before its own, and its `length`. Its audio fills `lead_in` first.
     """
 
     def __init__(
@@ -65,6 +65,7 @@ class Utterance:
         sampling: Sampling,
         *,
         audio: np.ndarray | None = None,
+        lead_in: np.ndarray = _NO_AUDIO,
         arrays: Arrays = _NO_ARRAYS,
         first: int = 0,
         context: int = 0,
@@ -73,7 +74,7 @@ class Utterance:
         self.call, self.sampling, self.arrays, self.first = call, sampling, arrays, first
         self.flags = AUDIBLE if arrays is _NO_ARRAYS else arrays.flags | AUDIBLE * (audio is not None)
         self.feed = Feed(_NO_FRAMES, -context * call.timing.hop, 0, length)
-        self._audio, self._unread = None if audio is None else audio.data, bytearray()
+        self._lead_in, self._audio, self._unread = lead_in, None if audio is None else audio.data, bytearray()
         self.wake_at = NEVER  # its caller is told when it has made so many samples, and when it falls idle
         # Only the scheduler's thread changes the rest.
         self.made = 0  # samples of audio so far
@@ -119,8 +120,11 @@ class Utterance:
         """Unlike NumPy's copies these keep the GIL, which a busy thread would hold for 5 ms after each."""
         if self._audio is None:
             self._unread += audio
+        elif (at := self.made - len(self._lead_in)) >= 0:
+            self._audio[at : at + len(audio)] = audio
         else:
-            self._audio[self.made : self.made + len(audio)] = audio
+            early, rest = audio[:-at], audio[-at:]
+            self._lead_in.data[self.made : self.made + len(early)], self._audio[: len(rest)] = early, rest
         self.made += len(audio)
 
 
