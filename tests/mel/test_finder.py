@@ -80,6 +80,25 @@ def test_a_level_that_is_no_round_number_is_warned_of():
     assert recipe.offset == pytest.approx(np.log(1.7377), abs=1e-4) and error < 0.03
 
 
+def test_a_mel_that_is_stretched_to_its_own_range_is_warned_of():
+    mel = ours("tacotron2")
+    with pytest.warns(VocoderWarning, match="suits this clip alone"):
+        identify_recipe(babble(), RATE, (mel - mel.min()) / np.ptp(mel))
+
+
+def test_a_quiet_clip_that_rests_on_the_floor_still_gives_the_ceiling():
+    wanted = find_recipe(f"tacotron2,scale={20 / np.log(10) / 120},offset={104 / 120},low=0,high=1")
+    recipe, _ = identify_recipe(babble() / 50, RATE, ours(wanted, babble() / 50))
+    np.testing.assert_allclose(ours(recipe, 9 * ANOTHER), ours(wanted, 9 * ANOTHER), atol=1e-5)
+
+
+def test_another_resamplers_copy():
+    script = Script(16_000, 800, 200, 800)
+    mel = script(pytest.importorskip("scipy.signal").resample_poly(babble(), 320, 441), 16_000)
+    with pytest.warns(VocoderWarning, match="highest bands differ"):
+        assert identify_recipe(babble(), RATE, mel).recipe == RECIPES["nv-wavenet"]
+
+
 def test_a_mel_that_no_recipe_makes_is_refused():
     mel = ours("tacotron2")
     with pytest.raises(InputError, match=r"is of this audio, but no recipe fits it.*off by \d+\.\d%"):

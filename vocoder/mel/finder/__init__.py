@@ -68,7 +68,7 @@ def identify_recipe(audio: Any, sample_rate: int, mel: Any, *, stats: Any = None
     if passband_error > TOLERANCE / 3:
         warn("this recipe is only close: the mel was made in a way that no recipe states, or of an altered copy")
     if not reading.roundness:
-        warn("the mel's level is no round number; if its maker evens out loudness, the offset suits this clip alone")
+        warn("the mel's level is no round number; if its maker normalises each clip, the recipe suits this clip alone")
     return Fit(recipe, error)
 
 
@@ -106,10 +106,11 @@ def _likeliest(pair: Pair, guesses: list[Guess], precision: float) -> Reading:
     rates = [pair.rate, *RATES]
     possible = [guess for guess in guesses if guess.fmax <= guess.sample_rate / 2] or guesses
     readings = [read_levels(pair, guess, precision) for guess in possible]
-    errors = {reading: _errors(pair, reading.recipe)[0] for reading in readings}
+    roundest = max(reading.roundness for reading in readings)
+    errors = {reading: _errors(pair, reading.recipe)[0] for reading in readings if reading.roundness == roundest}
     # The search discounts the highest bands, which at too low a rate are shaped by the resampler.
-    readings = [reading for reading in readings if errors[reading] < 2 * min(errors.values()) + TOLERANCE / 10]
-    return min(readings, key=lambda reading: (-reading.roundness, rates.index(reading.recipe.sample_rate)))
+    alike = [reading for reading, error in errors.items() if error < 2 * min(errors.values()) + TOLERANCE / 10]
+    return min(alike, key=lambda reading: rates.index(reading.recipe.sample_rate))
 
 
 def _named(recipe: Recipe, floor_limit: float) -> Recipe:

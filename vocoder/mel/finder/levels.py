@@ -28,6 +28,7 @@ _RANGES = [
 _SCALES = (1.0, 1 / math.log(10), *_DECIBELS, 1 / math.log(2), *(scale for scale, _, _ in _RANGES))
 _FLOORS = (1e-5, 1e-10, 1e-30)
 _PEAKS = (1.0, 0.95, 0.9, 0.999, 0.99, 0.98, 0.8, 0.5)
+_PEAK_ODDS = 20  # against any one of them
 _INEXACT = 1e-4  # as a natural log: a typical error over this is more than rounding
 _RIPPLE, _PEAK_SPREAD = 0.003, 0.02  # as natural logs: by how much two resamplers' gains differ, and their peaks
 _LEAST_LOG = -60
@@ -35,7 +36,7 @@ _LEAST_LOG = -60
 
 class Reading(NamedTuple):
     recipe: Recipe
-    roundness: int  # of its level. At 0, that may be measured on each clip in a way that no recipe states.
+    roundness: float  # of its level. At 0, that may be measured on each clip in a way that no recipe states.
     floor_limit: float = 0  # where the floor does not show, it may be anything up to this
 
 
@@ -61,6 +62,8 @@ def read_levels(pair: Pair, guess: Guess, precision: float) -> Reading:
     fitted = scale * logs + np.median((mel - scale * logs)[usable])
 
     recipe, gain, roundness = _with_level(pair, replace(recipe, scale=scale), logs, fitted, noise)
+    if recipe.relative and scale not in _SCALES:  # each clip may be stretched to a range of its own
+        roundness = 0
     if addend := addend * math.exp(gain):
         recipe = replace(recipe, addend=_digits(addend, 1 if abs(_digits(addend, 1) / addend - 1) < 0.05 else 6))
     limits = _limits(recipe, mel, fitted, float(logs.max()), 5 * noise, precision)
@@ -127,7 +130,7 @@ def _levels(pair: Pair, recipe: Recipe, noise: float) -> list[_Level]:
 
 def _with_level(
     pair: Pair, recipe: Recipe, logs: np.ndarray, fitted: np.ndarray, noise: float
-) -> tuple[Recipe, float, int]:
+) -> tuple[Recipe, float, float]:
     """The recipe with the roundest offset, what its peak adds to the bands' logarithms, and how round that is."""
     scale, most = recipe.scale, float(pair.mel.max())
     offset = float(fitted.max() - scale * logs.max())
@@ -137,14 +140,16 @@ def _with_level(
 
     usual = [0.0, *(named.offset for named in RECIPES.values() if math.isclose(named.scale, scale))]
     decibel = scale / _DECIBELS[1]
-    steps = (0, 1, 0.1, 5 * decibel, 0.01, decibel / 2)
-    for rank, step in enumerate(steps):
-        for level, value in offsets:
-            rounded = round(value / step) * step if step else min(usual, key=lambda other: abs(other - value))
-            # Among so many peaks, a loose match with any multiple of a step would be chance.
-            telling = not step or step > scale * level.slack * (400 if "peak" in level.fields else 20)
-            if telling and abs(rounded - value) < scale * level.slack:
-                return replace(recipe, offset=round(rounded, 9), **level.fields), level.gain, len(steps) - rank
+    # The match that chance would least often make is tried first, and among so many peaks it makes many.
+    trials = [
+        (step / (_PEAK_ODDS if "peak" in level.fields else 1), step, level, value)
+        for step in (math.inf, 1, 0.1, 5 * decibel, 0.01, decibel / 2)
+        for level, value in offsets
+    ]
+    for rarity, step, level, value in sorted(trials, key=lambda trial: -trial[0]):
+        rounded = round(value / step) * step if step < math.inf else min(usual, key=lambda other: abs(other - value))
+        if abs(rounded - value) < scale * level.slack < rarity / 20:
+            return replace(recipe, offset=round(rounded, 9), **level.fields), level.gain, rarity
     return replace(recipe, offset=_digits(offset, 6)), 0.0, 0
 
 
@@ -155,11 +160,12 @@ def _limits(
     least, most = float(mel.min()), float(mel.max())
     raised = np.count_nonzero((mel <= least + precision) & (fitted < least - margin - precision)) > 1
     lowered = np.count_nonzero((mel >= most - precision) & (fitted > most + margin + precision)) > 1
-    for scale, low, high in _RANGES:
-        inside = low - precision <= least and most <= high + precision
-        if scale == recipe.scale and inside and (not raised or least <= low + precision):
-            return {"low": low, "high": high}
     fields: dict[str, Any] = {"high": _digits(most, 6)} if lowered else {}
+    for scale, low, high in _RANGES:
+        if scale == recipe.scale and low - precision <= least and most <= high + precision:
+            if not raised or least <= low + precision:
+                return {"low": low, "high": high}
+            fields = fields or {"high": high}  # the floor lies above `low`
     if not raised:  # whoever asks librosa for `ref=np.max` seldom changes its `top_db`
         return {"depth": 80} if recipe.relative and recipe.scale in _DECIBELS and most - least <= 80 else fields
     floor = max((least - recipe.offset) / recipe.scale, _LEAST_LOG)
