@@ -92,6 +92,12 @@ def test_a_quiet_clip_that_rests_on_the_floor_still_gives_the_ceiling():
     np.testing.assert_allclose(ours(recipe, 9 * ANOTHER), ours(wanted, 9 * ANOTHER), atol=1e-5)
 
 
+def test_one_value_on_a_round_floor_shows_it():
+    two_least = np.sort(ours("tacotron2,floor=1e-30"), None)[:2]
+    audio = babble() * 1e-6 / np.exp(two_least.mean())
+    assert identify_recipe(audio, RATE, ours("tacotron2,floor=1e-6", audio)).recipe.floor == 1e-6
+
+
 def test_another_resamplers_copy():
     script = Script(16_000, 800, 200, 800)
     mel = script(pytest.importorskip("scipy.signal").resample_poly(babble(), 320, 441), 16_000)

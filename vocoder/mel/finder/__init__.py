@@ -117,7 +117,10 @@ def _named(recipe: Recipe, floor_limit: float) -> Recipe:
     """As the fewest changes to a named recipe. Any floor up to `floor_limit` makes the same mel."""
     spellings = []
     for name, start in RECIPES.items():
-        same: dict[str, Any] = {"floor": start.floor} if start.floor <= floor_limit else {}
+        akin = (start.filters, start.power) == (recipe.filters, recipe.power) and math.isclose(
+            start.scale, recipe.scale
+        )
+        same: dict[str, Any] = {"floor": start.floor} if akin and start.floor <= floor_limit else {}
         for field in ("scale", "offset"):
             value, theirs = getattr(recipe, field), getattr(start, field)
             same[field] = theirs if math.isclose(value, theirs) else float(f"{value:.7g}")

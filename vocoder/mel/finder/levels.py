@@ -158,7 +158,11 @@ def _limits(
 ) -> dict[str, Any]:
     """The fields that make the mel of `fitted`, which is neither floored nor clipped. `loudest` is ln of a band."""
     least, most = float(mel.min()), float(mel.max())
-    raised = np.count_nonzero((mel <= least + precision) & (fitted < least - margin - precision)) > 1
+    floor = max((least - recipe.offset) / recipe.scale, _LEAST_LOG)
+    round_floor = _digits(math.exp(floor), 1)
+    is_round = not recipe.relative and abs(math.log(round_floor) - floor) * recipe.scale < 2 * precision + 1e-6
+    # One value may stray from the fit, but hardly to a round floor.
+    raised = np.count_nonzero((mel <= least + precision) & (fitted < least - margin - precision)) > (not is_round)
     lowered = np.count_nonzero((mel >= most - precision) & (fitted > most + margin + precision)) > 1
     fields: dict[str, Any] = {"high": _digits(most, 6)} if lowered else {}
     for scale, low, high in _RANGES:
@@ -168,9 +172,7 @@ def _limits(
             fields = fields or {"high": high}  # the floor lies above `low`
     if not raised:  # whoever asks librosa for `ref=np.max` seldom changes its `top_db`
         return {"depth": 80} if recipe.relative and recipe.scale in _DECIBELS and most - least <= 80 else fields
-    floor = max((least - recipe.offset) / recipe.scale, _LEAST_LOG)
-    round_floor = _digits(math.exp(floor), 1)
-    if not recipe.relative and abs(math.log(round_floor) - floor) * recipe.scale < 2 * precision + 1e-6:
+    if is_round:
         return fields | {"floor": round_floor}
     if not lowered and abs(math.remainder(most - least, 0.25)) <= 2 * precision:
         return {"depth": round(most - least, 2)}
