@@ -1,6 +1,6 @@
 // The warpgroup kernel: for thousands of streams on Hopper. Float16, on the tensor cores.
 //
-// A block owns 64 streams, and waits for no other block. Every weight passes from L2 through its shared memory once a
+// A block owns 64 streams, and shares only the weights' copies. Every weight passes from L2 through its shared memory once a
 // step. Activations stay in registers from one product to the next. Its three warpgroups never meet at a barrier:
 //
 //   gates    embeds the sample; for each layer, the gate and the residual product    warpgroup_gates.cuh
@@ -20,7 +20,7 @@ DEVICE void send_weights(const Block& block) {
     for (int k = 0; k < OLDER; k++) sender.send<2 * H, R>(GATES, weights.taps + (layer * K + k) * 2 * H * R);
     sender.send<2 * H, C>(GATES, weights.condition + layer * 2 * H * C);
   };
-  for (int t = 0; t < block.steps; t++) {
+  for (int t = 0; t < block.launch.span; t++) {
     send_early(0);
 #pragma unroll 1
     for (int layer = 0; layer < L; layer++) {
@@ -48,13 +48,12 @@ DEVICE void set_up(const Weights& weights, Memory& memory) {
     init_barrier(&memory.drawn, WARPS_A_GROUP);
     publish_shared();
   }
-  __syncthreads();
+  cluster_sync();
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch launch) {
+extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(THREADS, 1) generate(const Launch launch) {
   int first = blockIdx.x * STREAMS;
   Block block = {launch, *(Memory*)dynamic_shared_memory(), first, min(launch.count - first, STREAMS)};
-  block.steps = warp_max(max(block.steps_of(lane_index()), block.steps_of(32 + lane_index())));
   set_up(launch.weights, block.memory);
 
   int role = __shfl_sync(~0u, threadIdx.x / WARPGROUP, 0);  // which tells the compiler that a warp has one role
@@ -68,4 +67,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
     shrink_registers<24>();
     if (!own_thread()) send_weights(block);
   }
+  cluster_sync();  // no block's shared memory may vanish under another's copies
 }

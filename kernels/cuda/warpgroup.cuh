@@ -48,9 +48,9 @@ static_assert(sizeof(Memory) <= SHARED_BYTES, "the plan is short of room");
 struct Block {
   const Launch& launch;
   Memory& memory;
-  int first, count, steps;
+  int first, count;  // the last block of a cluster may have none
 
   DEVICE int steps_of(int stream) const { return stream < count ? __ldg(&launch.streams[first + stream].steps) : 0; }
-  DEVICE int index_of(int stream) const { return first + (stream < count ? stream : 0); }
+  DEVICE int index_of(int stream) const { return stream < count ? first + stream : 0; }
   DEVICE Slot& slot_of(int stream) const { return launch.slots[__ldg(&launch.streams[index_of(stream)].slot)]; }
 };

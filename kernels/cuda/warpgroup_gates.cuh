@@ -158,7 +158,7 @@ struct Gates {
 
   DEVICE void run() {
     float even[H] = {}, odd[H] = {};
-    for (int t = 0; t < block.steps; t++) {
+    for (int t = 0; t < block.launch.span; t++) {
       fetch_for_step(t);  // this, and the first layer's early products, while the other warpgroup runs the head
       load_older(0);
       int early = weights.place;

@@ -141,7 +141,7 @@ struct SumsAndHead {
 
   DEVICE void run() {
     publish(Recent(block.slot_of(own_stream(threadIdx.x % 2))));
-    for (int t = 0; t < block.steps; t++) {
+    for (int t = 0; t < launch.span; t++) {
       int own = settled(own_stream(threadIdx.x % 2)), own_steps = block.steps_of(own);
       Step step(launch, block.index_of(own), t < own_steps ? t : 0);
       float skip[SKIP_PACKETS][64], hidden[M / PACKET_ROWS][64];
@@ -158,7 +158,7 @@ struct SumsAndHead {
       for (int i = 0; i < EACH; i++) outputs.at(0, i) = outputs.at(1, i) = memory.output_bias[first_output() + i];
       multiply(outputs.sums, activated);
 
-      int quad = lane_index() / 4 * 4;
+      int quad = settled(threadIdx.x) % 32 / 4 * 4;
       u32 drawn[2] = {outputs.draw(0, step.dice.of_lane(quad)), outputs.draw(1, step.dice.of_lane(quad + 1))};
       if (t < own_steps) step.accept(threadIdx.x % 2 ? drawn[1] : drawn[0]);
       publish(step.recent);

@@ -301,6 +301,7 @@ inline void cluster_sync() {
 }
 inline void init_barrier(u64* barrier, int arrivals = 1) { *(emulator::Mbarrier*)barrier = {0, char(arrivals)}; }
 inline void arrive(u64* barrier) { emulator::count_bytes(barrier, 0, 1); }
+inline void arrive_remote(u32 barrier) { arrive((u64*)emulator::in_cluster(barrier)); }
 inline void expect_bytes(u64* barrier, int bytes) { emulator::count_bytes(barrier, bytes, 1); }
 inline bool phase_ended(u64* barrier, int parity) {
   return emulator::yield(), ((emulator::Mbarrier*)barrier)->phase != parity;
@@ -317,9 +318,11 @@ template <int N> void shrink_registers() {}
 inline void publish_shared() {}
 
 // It lands at once, while a product reads as late as it may: so a place that is released too soon shows.
-inline void bulk_copy(void* to, const void* from, int bytes, u64* barrier) {
-  std::memcpy(to, from, bytes);
-  emulator::count_bytes(barrier, -bytes, 0);
+template <int BLOCKS> void bulk_copy(void* to, const void* from, int bytes, u64* barrier) {
+  for (int rank = 0; rank < BLOCKS; rank++) {
+    std::memcpy(emulator::in_cluster(remote_address(to, rank)), from, bytes);
+    emulator::count_bytes((u64*)emulator::in_cluster(remote_address(barrier, rank)), -bytes, 0);
+  }
 }
 
 inline void begin_products() {}

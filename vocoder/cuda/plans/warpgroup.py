@@ -8,7 +8,7 @@ import numpy as np
 from vocoder.cuda.plans.plan import HOPPER, Kernel, Limits, Plan, padded, weight_count
 from vocoder.model import Shape
 
-THREADS, STREAMS, WIDTH = 384, 64, 64
+THREADS, STREAMS, WIDTH, CLUSTER = 384, 64, 64, 2
 PACKET_ROWS, PACKET_BYTES = 128, 1 << 14
 MOST_TAPS, MOST_CONDITIONING, MOST_SUMS = 3, 128, 256  # what a warpgroup's registers hold
 
@@ -44,16 +44,17 @@ def warpgroup_plans(shape: Shape, precision: str, streams: int, limits: Limits) 
     vectors = 2 * STREAMS * (C + 2 * (max(K - 1, 1) * R + H)) + 4 * (L * (2 * H + R) + S + M + O + STREAMS * E)
     places = (limits.shared_bytes - vectors - 512) // PACKET_BYTES  # 512 for the barriers and for alignment
     fits = places >= K + math.ceil(C / 64) + S // PACKET_ROWS
-    if precision != "float16" or limits.capability != HOPPER or not (takes and fits):
+    on_hopper = limits.capability == HOPPER and CLUSTER in limits.clusters
+    if not (precision == "float16" and on_hopper and takes and fits):
         return
     blocks, alone = math.ceil(streams / STREAMS), weight_count(shape) / WEIGHTS_A_CYCLE + L * LAYER + HEAD
     yield WarpgroupPlan(
         summary=f"the warpgroup kernel, {STREAMS} streams an SM",
         precision=precision,
         shape=shape,
-        kernel=Kernel(THREADS, vectors + 512 + places * PACKET_BYTES),
+        kernel=Kernel(THREADS, vectors + 512 + places * PACKET_BYTES, CLUSTER, CLUSTER),
         lone_cycles=alone,
         full_cycles=alone * math.ceil(blocks / limits.sms) * (1 + CROWDING * min(blocks / limits.sms, 1)),
-        capacity=STREAMS,
-        constants={"PLACES": places, "GROUP": 8},
+        capacity=CLUSTER * STREAMS,
+        constants={"PLACES": places, "GROUP": 8, "CLUSTER": CLUSTER},
     )
