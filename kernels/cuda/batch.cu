@@ -287,9 +287,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
   int steps = warp_max(block.steps_of(lane_index()));
   int own_steps = drawn_part() < LANES_A_STREAM ? block.steps_of(drawn_stream()) : 0;
 
-  for (int i = threadIdx.x; i < L * 2 * H; i += THREADS)
-    memory.gate_bias[i / (2 * H)][i % (2 * H)] = weights.gate_bias[i];
-  for (int i = threadIdx.x; i < L * R; i += THREADS) memory.residual_bias[i / R][i % R] = weights.residual_bias[i];
+  copy_as_block((float*)memory.gate_bias, weights.gate_bias, L * 2 * H);
+  copy_as_block((float*)memory.residual_bias, weights.residual_bias, L * R);
   for (int i = threadIdx.x; i < S; i += THREADS)
     memory.skip_bias[i] = reduce<L>([&](int layer) { return weights.skip_bias[layer * S + i]; }, Add());
   mover.fetch_for_step(block, 0);

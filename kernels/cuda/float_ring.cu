@@ -37,7 +37,8 @@ struct StageMemory {
   Inbox<S> relay;
   alignas(16) float x[DEPTH][R], h[DEPTH][H];  // x[0] is not used: the message is that
   alignas(16) float past[2][PAST + 4];         // this turn's and the next's
-  float residual_bias[DEPTH][R], skip_bias[S];
+  float gate_bias[DEPTH][2 * H], residual_bias[DEPTH][R], skip_bias[S];
+  Stream streams[GROUPS];  // the ring's. Weights from L2 push the launch's out of L1
   Four weights[DEPTH * (NewestTap::ROOM + Residual::ROOM + Skip::ROOM + OLDER * OlderTap::ROOM + Condition::ROOM) + 1];
 };
 
@@ -96,10 +97,14 @@ struct Layer {
   }
 };
 
+DEVICE History history(const Ring& ring, const Stream& stream, int t, int depth) {
+  return {ring.launch.slots[stream.slot], stream.position + t, ring.block * DEPTH + depth};
+}
+
 // What a turn needs from global memory. It is asked for a turn ahead, since it comes from L2 or further.
 struct Fetched {
   int side = 0;                        // of `past`, for the latest that was started
-  float bias[DEPTH][GATE_TILES] = {};  // a quad's threads fetch the gate's own, the speaker's and the projected one
+  float bias[DEPTH][GATE_TILES] = {};  // two threads of a quad fetch the speaker's and the projected one
 
   // Calls take(at) for this thread's parts of the PAST floats: [DEPTH][OLDER][R], and then [C].
   template <typename Take> DEVICE static void each_part(Take take) {
@@ -111,24 +116,25 @@ struct Fetched {
 
   DEVICE static int depth_of(int at) { return at / (OLDER ? OLDER * R : 1); }
 
-  DEVICE void start(const Ring& ring, int stream, int t) {
+  DEVICE void start(const Ring& ring, int group, int t) {
     const Launch& launch = ring.launch;
+    const Stream& stream = ring.stage.streams[group];
     side ^= 1;
-    if (t >= __ldg(&launch.streams[stream].steps)) return;
-    const float* conditioning = launch.conditioning_at(stream, t);
+    if (t >= stream.steps) return;
+    const float* conditioning = launch.conditioning_at(ring.first + group, t, stream.flags);
     each_part([&](int at) {
       int depth = depth_of(at);
       const float* from = conditioning + (at - (PAST - C));
-      if (at < PAST - C) from = ring.history(stream, t, ring.block * DEPTH + depth).tap(at / R - depth * OLDER) + at % R;
+      if (at < PAST - C) from = history(ring, stream, t, depth).tap(at / R - depth * OLDER) + at % R;
       start_copy((uint4*)(ring.stage.past[side] + at), (const uint4*)from);
     });
     close_copies();
 #pragma unroll
     for (int i = 0; i < DEPTH * GATE_TILES; i++) {
       int layer = ring.block * DEPTH + i / GATE_TILES, row = i % GATE_TILES * TILE_ROWS + quad_index();  // of [2][H]
-      const float* from = quad_lane() ? nullptr : launch.weights.gate_bias + layer * 2 * H + row;
+      const float* from = nullptr;
       if (SPEAKERS && quad_lane() == 1)
-        from = launch.weights.speaker_bias + ((size_t)layer * SPEAKERS + launch.streams[stream].speaker) * 2 * H + row;
+        from = launch.weights.speaker_bias + ((size_t)layer * SPEAKERS + stream.speaker) * 2 * H + row;
       if (!C && quad_lane() == 2 && layer < LAYERS && row % H < GATED)
         from = conditioning + (layer * 2 + row / H) * GATED + row % H;  // [LAYERS][2][GATED]
       if (from) bias[i / GATE_TILES][i % GATE_TILES] = *from;
@@ -139,21 +145,22 @@ struct Fetched {
 // Stores the layers' inputs in their histories. Every thread that will fetch a column stores it, so that it needs no
 // barrier to see it.
 DEVICE void record(const Ring& ring, const Turn& turn, const float* message) {
-  int left = ring.steps_left(turn, 0), first_layer = ring.block * DEPTH;
+  const Stream& stream = ring.stage.streams[turn.group];
+  Slot& slot = ring.launch.slots[stream.slot];
+  int left = stream.steps - turn.t, first_layer = ring.block * DEPTH;
   if (left <= 0) return;
   int thread = settled(threadIdx.x);
   auto input = [&](int depth) { return depth ? ring.stage.x[depth] : message; };
   Fetched::each_part([&](int at) {
     if (int depth = Fetched::depth_of(at); at < PAST - C)
-      *(Four*)(ring.history(turn.first, turn.t, first_layer + depth).tap(0) + at % R) = *(Four*)(input(depth) + at % R);
+      *(Four*)(history(ring, stream, turn.t, depth).tap(0) + at % R) = *(Four*)(input(depth) + at % R);
   });
   for (int i = THREADS - 1 - thread; i < DEPTH * R; i += THREADS) {  // the last warps have least else to do
     float x = input(i / R)[i % R];
     if (!is_finite(x) && first_layer + i / R < LAYERS) ring.launch.failed[turn.first] = 1;  // tanh would hide it
-    if (left == 1) ring.slot(turn, 0).input[first_layer + i / R][i % R] = x;
+    if (left == 1) slot.input[first_layer + i / R][i % R] = x;
   }
   if (left > 1) return;
-  Slot& slot = ring.slot(turn, 0);
   for (int i = thread; i < DEPTH * H; i += THREADS) slot.gated[first_layer + i / H][i % H] = ring.stage.h[i / H][i % H];
   for (int i = thread; ring.block == 0 && i < CONDITIONING; i += THREADS)
     slot.conditioning[i] = ring.launch.conditioning_at(turn.first, turn.t)[i];
@@ -178,15 +185,17 @@ DEVICE void run_stage(const Ring& ring) {
   Four* room = memory.weights;
 #pragma unroll
   for (int depth = 0; depth < DEPTH; depth++) layers[depth].load(launch.weights, first_layer + depth, room);
-  for (int i = threadIdx.x; i < DEPTH * R; i += THREADS)
-    memory.residual_bias[i / R][i % R] = launch.weights.residual_bias[first_layer * R + i];
+  copy_as_block((float*)memory.gate_bias, launch.weights.gate_bias + first_layer * 2 * H, DEPTH * 2 * H);
+  copy_as_block((float*)memory.residual_bias, launch.weights.residual_bias + first_layer * R, DEPTH * R);
+  copy_as_block(memory.streams, launch.streams + ring.first, ring.count);
   for (int i = threadIdx.x; i < S; i += THREADS)
     memory.skip_bias[i] = reduce<DEPTH>([&](int at) { return launch.weights.skip_bias[(first_layer + at) * S + i]; }, Add());
   bool last = ring.block + 1 == STAGES;
   Link<R> in = ring.messages_to(ring.block), out = ring.messages_to(last ? ring.block : ring.block + 1);
   Link<S> relay_in = ring.relay_to(ring.block), relay_out = ring.relay_to(ring.block + 1);
+  __syncthreads();
   Fetched fetched;
-  fetched.start(ring, ring.first, 0), await_copies<0>();
+  fetched.start(ring, 0, 0), await_copies<0>();
   __syncthreads();
 
   ring.each_turn([&](const Turn& turn) {
@@ -196,7 +205,8 @@ DEVICE void run_stage(const Ring& ring) {
 #pragma unroll
     for (int depth = 0; depth < DEPTH; depth++) {
 #pragma unroll
-      for (int i = 0; i < GATE_TILES; i++) a[depth][i] = fetched.bias[depth][i];
+      for (int i = 0; i < GATE_TILES; i++)
+        a[depth][i] = quad_lane() ? fetched.bias[depth][i] : memory.gate_bias[depth][i * TILE_ROWS + quad_index()];
 #pragma unroll
       for (int k = 0; k < OLDER; k++) layers[depth].older[k].apply(a[depth], past + (depth * OLDER + k) * R);
       layers[depth].condition.apply(a[depth], past + PAST - C);
@@ -204,7 +214,7 @@ DEVICE void run_stage(const Ring& ring) {
     }
     // The next turn is another stream's, or else needs what this one records.
     bool wraps = turn.group + 1 == ring.count;
-    if (ring.count > 1) fetched.start(ring, wraps ? ring.first : turn.first + 1, turn.t + wraps);
+    if (ring.count > 1) fetched.start(ring, wraps ? 0 : turn.group + 1, turn.t + wraps);
     auto onward = outlet_of(out, turn);
     bool arrived = in.receive(launch, turn);
 
@@ -238,7 +248,7 @@ DEVICE void run_stage(const Ring& ring) {
     auto relay = outlet_of(relay_out, turn);
     if (ring.block) arrived &= relay_in.receive(launch, turn), sums.add(earlier);
     if (last) {
-      bool is_kept = ring.steps_left(turn, 0) == 1;
+      bool is_kept = memory.streams[turn.group].steps == turn.t + 1;
       sums.each([&](float& value, int past) {
         if (is_kept) ring.slot(turn, 0).skip[sums.first_row() + past] = value;
         value = relu(value);
@@ -246,7 +256,7 @@ DEVICE void run_stage(const Ring& ring) {
     }
     send(relay, sums);
     record(ring, turn, message);
-    if (ring.count == 1) fetched.start(ring, turn.first, turn.t + 1);
+    if (ring.count == 1) fetched.start(ring, 0, turn.t + 1);
     await_copies<0>();
     return arrived;
   });

@@ -37,6 +37,10 @@ DEVICE float relu(float value) { return value < 0 ? 0 : value; }  // fmaxf would
 DEVICE int lane_index() { return threadIdx.x % 32; }
 DEVICE int warp_index() { return threadIdx.x / 32; }
 
+template <typename T> DEVICE void copy_as_block(T* to, const T* from, int count) {
+  for (int i = threadIdx.x; i < count; i += THREADS) to[i] = from[i];
+}
+
 // One utterance's state between launches. All zeros is the state before its first step.
 struct alignas(16) Slot {
   u32 recent[3];  // the last E samples, oldest first, each XORed with its START sample
@@ -110,8 +114,12 @@ struct Launch {
 
   DEVICE size_t step_index(int stream, int t) const { return (size_t)stream * span + t; }
 
+  DEVICE const Activation* conditioning_at(int stream, int t, int flags) const {
+    return conditioning + step_index(stream, flags & PRIMING ? 0 : t) * CONDITIONING;
+  }
+
   DEVICE const Activation* conditioning_at(int stream, int t) const {
-    return conditioning + step_index(stream, __ldg(&streams[stream].flags) & PRIMING ? 0 : t) * CONDITIONING;
+    return conditioning_at(stream, t, __ldg(&streams[stream].flags));
   }
 };
 

@@ -1,11 +1,9 @@
-// The parts of a layer that the two tensor-core kernels share.
+// The parts of a layer that the tensor-core kernels share.
 #pragma once
 #include "matrix.cuh"
 
 // This lane's two channels of a tile of a vector.
 DEVICE float2 pair_of(const float* vector, int tile) { return load_pair(vector + 2 * output_word(tile)); }
-
-DEVICE u32 rectify(float2 pair) { return pack(relu(pair.x), relu(pair.y)); }
 
 // sigmoid(b) = (1 + tanh(b / 2)) / 2
 DEVICE float gate(float a, float b) {

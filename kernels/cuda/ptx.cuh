@@ -40,6 +40,17 @@ DEVICE u32 pack(float first, float second) {
   return pair;
 }
 
+// ReLU as well, which keeps a NaN.
+DEVICE u32 rectify(float2 values) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(values.x), "f"(values.y));
+  return pair;
+#else
+  return pack(values.x < 0 ? 0 : values.x, values.y < 0 ? 0 : values.y);
+#endif
+}
+
 DEVICE float2 unpack(u32 pair) {
   float2 values;
   asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"

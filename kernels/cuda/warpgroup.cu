@@ -25,21 +25,17 @@ DEVICE void send_weights(const Block& block) {
 #pragma unroll 1
     for (int layer = 0; layer < L; layer++) {
       sender.send<2 * H, R>(GATES, weights.taps + (layer * K + OLDER) * 2 * H * R);
-      if (layer + 1 < L) send_early(layer + 1);
-      if (layer) sender.send<S, H>(SUMS, weights.skip + (layer - 1) * S * H);
-      if (layer + 1 < L) sender.send<R, H>(GATES, weights.residual + layer * R * H);
+      if (layer + 1 < L) send_early(layer + 1), sender.send<R, H>(GATES, weights.residual + layer * R * H);
+      sender.send<S, H>(SUMS, weights.skip + layer * S * H);
     }
-    sender.send<S, H>(SUMS, weights.skip + (L - 1) * S * H);
     sender.send<M, S>(SUMS, weights.hidden), sender.send<O, M>(SUMS, weights.output);
   }
 }
 
 DEVICE void set_up(const Weights& weights, Memory& memory) {
-  auto copy = [](float* to, const float* from, int count) {
-    for (int i = threadIdx.x; i < count; i += THREADS) to[i] = from[i];
-  };
-  copy((float*)memory.gate_bias, weights.gate_bias, L * 2 * H), copy((float*)memory.residual_bias, weights.residual_bias, L * R);
-  copy(memory.hidden_bias, weights.hidden_bias, M), copy(memory.output_bias, weights.output_bias, O);
+  copy_as_block((float*)memory.gate_bias, weights.gate_bias, L * 2 * H);
+  copy_as_block((float*)memory.residual_bias, weights.residual_bias, L * R);
+  copy_as_block(memory.hidden_bias, weights.hidden_bias, M), copy_as_block(memory.output_bias, weights.output_bias, O);
   for (int i = threadIdx.x; i < S; i += THREADS)
     memory.skip_bias[i] = reduce<L>([&](int layer) { return weights.skip_bias[layer * S + i]; }, Add());
   if (!threadIdx.x) {

@@ -14,7 +14,7 @@ constexpr int CONDITION_PACKETS = (C + PACKET_COLUMNS - 1) / PACKET_COLUMNS, EAR
 constexpr int SKIP_PACKETS = S / PACKET_ROWS, HEAD_PACKETS = (M * S + O * M) / PACKET_SIZE;
 static_assert(R == 64 && H == 64, "a layer's matrices must each be one packet");
 static_assert(S % 128 == 0 && M % 128 == 0 && O % 128 == 0 && C % 16 == 0 && C, "products must be whole");
-static_assert(PLACES >= EARLY_PACKETS + SKIP_PACKETS + 1, "the gates hold their early packets until the residual's comes");
+static_assert(PLACES >= EARLY_PACKETS + 2, "the gates hold a layer's early packets while they wait for another");
 
 // Which of a thread's sums is value i of its run `run`, for one of its streams.
 constexpr int sum_index(int which, int run, int i) { return 16 * run + i / 2 * 4 + 2 * which + i % 2; }

@@ -1,7 +1,7 @@
 // The warpgroup that is on every sample's path: the embedding, and each layer's gate and residual product.
 //
-// A warp that issues products is held up until they start. So it moves the histories between them, and it keeps each
-// layer's h from the other warpgroup until the next layer's gate, which would otherwise leave the tensor cores idle.
+// While the tensor cores multiply by a layer's newest tap, it records that layer's input and loads the next layer's
+// history. While it computes the gate, they multiply by the next layer's older taps and conditioning.
 #pragma once
 #include "warpgroup.cuh"
 
@@ -9,21 +9,22 @@ struct Gates {
   const Block& block;
   Memory& memory = block.memory;
   Receiver<GATES> weights = {memory.packets};
-  Slot* slots[2] = {&block.slot_of(own_stream(0)), &block.slot_of(own_stream(1))};
+  int slots[2] = {stream(0).slot, stream(1).slot};  // pointers would take two registers too many
   int left[2] = {block.steps_of(own_stream(0)), block.steps_of(own_stream(1))};  // steps, this one included
-  u64 positions[2] = {position_of(0), position_of(1)};
+  u64 positions[2] = {stream(0).position, stream(1).position};
   u32 handed = 0;  // vectors h so far
   float x[R / 2];
   Channels older[OLDER ? OLDER : 1];
 
-  DEVICE u64 position_of(int which) const { return block.launch.streams[block.index_of(own_stream(which))].position; }
+  DEVICE const Stream& stream(int which) const { return block.launch.streams[block.index_of(own_stream(which))]; }
+  DEVICE Slot& slot(int which) const { return block.launch.slots[slots[which]]; }
 
   // Only the thread that wrote a run of a history ever reads it, so none of this needs a barrier.
   DEVICE void fetch_older(int layer) {
 #pragma unroll
     for (int which = 0; which < 2; which++) {
       if (layer >= L || left[which] <= 0) continue;
-      History history(*slots[which], positions[which], layer);
+      History history(slot(which), positions[which], layer);
 #pragma unroll
       for (int i = 0; i < 2 * OLDER; i++)
         start_copy(&memory.older[layer % 2][i / 2][2 * which + i % 2][own_thread()],
@@ -54,12 +55,12 @@ struct Gates {
 #pragma unroll
     for (int which = 0; which < 2; which++) {
       if (left[which] <= 0) continue;
-      History history(*slots[which], positions[which], layer);
+      History history(slot(which), positions[which], layer);
 #pragma unroll
       for (int half = 0; K > 1 && half < 2; half++) *(uint4*)(history.tap(0) + run_start(half)) = input.run(which, half);
       if (any_overflowed(input.run(which, 0)) | any_overflowed(input.run(which, 1)))
         block.launch.failed[block.first + own_stream(which)] = 1;
-      if (left[which] == 1) keep(slots[which]->input[layer], input, which);
+      if (left[which] == 1) keep(slot(which).input[layer], input, which);
     }
   }
 
@@ -89,7 +90,7 @@ struct Gates {
     for (int i = 0; i < 4; i++) {
       auto& own = bias[i / 2][i % 2] = *(const Run<float, 4>*)(memory.gate_bias[layer] + i % 2 * H + channel);
       if (!SPEAKERS) continue;
-      size_t row = (size_t)layer * SPEAKERS + __ldg(&block.launch.streams[block.index_of(own_stream(i / 2))].speaker);
+      size_t row = (size_t)layer * SPEAKERS + __ldg(&stream(i / 2).speaker);
 #pragma unroll
       for (int j = 0; j < 4; j++) own.at[j] += block.launch.weights.speaker_bias[(row * 2 + i % 2) * H + channel + j];
     }
@@ -108,19 +109,17 @@ struct Gates {
     pin(a);
     int newest = weights.multiply(a, input);
     record(input, layer);
-    int early = weights.place;
     if (MORE) load_older(layer + 1), pin(next);
-#pragma unroll
-    for (int packet = 0; MORE && packet < EARLY_PACKETS; packet++) {
-      if (packet == OLDER) fetch_older(layer + 3);
-      multiply_early(next, packet);
-    }
-    if (layer) announce_h(), weights.pass(SKIP_PACKETS);
-    await_products<MORE ? EARLY_PACKETS : 0>(), pin(a);
+    await_products<0>(), pin(a);
     weights.release(newest);
-#pragma unroll
-    for (int part = 0; part < 4; part++) activate(h, a, layer, part);
 
+    // A warp that issues products is held up until they start, so it issues a few before each part of the gate.
+    int early = weights.place;
+#pragma unroll
+    for (int part = 0; part < 4; part++) {
+      if (MORE && part < EARLY_PACKETS) multiply_early(next, part);
+      activate(h, a, layer, part);
+    }
     int residual = 0;
     if (MORE) {
       each_with(x, memory.residual_bias[layer], [](float& sum, float bias) { sum += bias; });
@@ -128,7 +127,9 @@ struct Gates {
       residual = weights.multiply(x, h);
     }
     hand_over(h, layer);
-    if (!MORE) return announce_h(), weights.pass(SKIP_PACKETS);
+    weights.pass(SKIP_PACKETS);
+    if (!MORE) return;
+    fetch_older(layer + 3);
     await_products<1>(), weights.release(early, EARLY_PACKETS);
     await_products<0>(), pin(x), pin(next);
     weights.release(residual);
@@ -140,12 +141,11 @@ struct Gates {
     await_phase(memory.h_read + handed % 2, handed / 2 % 2 ^ 1);
 #pragma unroll
     for (int part = 0; part < 4; part++) memory.h[handed % 2][part][own_thread()] = h.parts[part];
+    arrive_as_warp(memory.h_written + handed++ % 2);
 #pragma unroll
     for (int which = 0; which < 2; which++)
-      if (left[which] == 1) keep(slots[which]->gated[layer], h, which);
+      if (left[which] == 1) keep(slot(which).gated[layer], h, which);
   }
-
-  DEVICE void announce_h() { arrive_as_warp(memory.h_written + handed++ % 2); }
 
   DEVICE void embed() {
 #pragma unroll
@@ -157,6 +157,7 @@ struct Gates {
   }
 
   DEVICE void run() {
+    static_assert(EARLY_PACKETS <= 4, "each goes with a part of the gate");
     float even[H] = {}, odd[H] = {};
     for (int t = 0; t < block.launch.span; t++) {
       fetch_for_step(t);  // this, and the first layer's early products, while the other warpgroup runs the head

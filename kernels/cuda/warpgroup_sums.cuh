@@ -19,24 +19,33 @@ struct Outputs {
 
   // `choose` in sampling.cuh, for four threads.
   template <int N> DEVICE int choose(int which, Dice dice, float floor) {
-    constexpr int OWN = N < EACH ? N : EACH;
+    constexpr int RUNS = ((N < EACH ? N : EACH) + RUN - 1) / RUN;
     auto logit = [&](int i) { return N == O || first_output() + i < N ? at(which, i) : -3e38f; };
-    float top = -3e38f, cumulative[OWN], own = 0;
+    float top = -3e38f, through[RUNS], own = 0;
 #pragma unroll
-    for (int i = 0; i < OWN; i++) top = fmaxf(top, logit(i));
+    for (int i = 0; i < RUNS * RUN; i++) top = fmaxf(top, logit(i));
     top = across_quad(top, [](float a, float b) { return fmaxf(a, b); });
+    auto weight = [&](float logit) {
+      float relative = fast_exp2((logit - top) * dice.sharpness);
+      return floor > 0 && relative < floor ? 0 : relative;
+    };
 #pragma unroll
-    for (int i = 0; i < OWN; i++) {
-      float relative = fast_exp2((logit(i) - top) * dice.sharpness);
-      cumulative[i] = own += floor > 0 && relative < floor ? 0 : relative;
-    }
+    for (int i = 0; i < RUNS * RUN; i++) through[i / RUN] = own += weight(logit(i));
     float neighbour = __shfl_xor_sync(~0u, own, 1), other_pair = __shfl_xor_sync(~0u, own + neighbour, 2);
-    float before = (threadIdx.x & 1 ? neighbour : 0) + (threadIdx.x & 2 ? other_pair : 0);
-    float threshold = fabsf(fmaxf(fmaf(dice.uniform, own + neighbour + other_pair, -before), 0));
-    int exceeding = 0;
+    int thread = settled(threadIdx.x);
+    float before = (thread & 1 ? neighbour : 0) + (thread & 2 ? other_pair : 0);
+    float threshold = fmaxf(fmaf(dice.uniform, own + neighbour + other_pair, -before), 0);
+
+    // There are no registers for every cumulative sum, so those of the run that holds the choice are found again.
+    int choice = 0;
+    float sum = 0, logits[RUN];
 #pragma unroll
-    for (int i = 0; i < OWN; i++) exceeding += (__float_as_uint(threshold) - __float_as_uint(cumulative[i])) >> 31;
-    int choice = exceeding ? min(first_output() + OWN - exceeding, N - 1) : N - 1;
+    for (int i = 0; i < RUNS * RUN; i++)
+      if (int run = i / RUN; !run) logits[i] = logit(i);
+      else if (through[run - 1] <= threshold) choice = run * RUN, sum = through[run - 1], logits[i % RUN] = logit(i);
+#pragma unroll
+    for (int i = 0; i < RUN; i++) choice += (sum += weight(logits[i])) <= threshold;
+    choice = choice < RUNS * RUN ? min(first_output() + choice, N - 1) : N - 1;
     return across_quad(choice, [](int a, int b) { return min(a, b); });
   }
 
@@ -79,13 +88,14 @@ struct SumsAndHead {
     for (int tile = 0; tile < TILES; tile++) pin(sums[tile]);
   }
 
-  // sums += the next matrix times x. Each packet is released as soon as the one after it has been started.
-  template <int TILES, int CHUNKS> DEVICE void multiply(float (&sums)[TILES][64], const Channels (&x)[CHUNKS]) {
+  // The next matrix times x. Each packet is released as soon as the one after it has been started.
+  template <int TILES, int CHUNKS>
+  DEVICE void multiply(float (&sums)[TILES][64], const Channels (&x)[CHUNKS], bool adds = false) {
     int earlier = 0;
     pin_all(sums);
 #pragma unroll
     for (int i = 0; i < TILES * CHUNKS; i++) {
-      int packet = weights.multiply(sums[i / CHUNKS], x[i % CHUNKS]);
+      int packet = weights.multiply(sums[i / CHUNKS], x[i % CHUNKS], adds || i % CHUNKS);
       if (i) await_products<1>(), weights.release(earlier);
       earlier = packet;
     }
@@ -93,10 +103,10 @@ struct SumsAndHead {
     weights.release(earlier);
   }
 
-  template <int TILES> DEVICE static void start_all_from(float (&sums)[TILES][64], const float* bias) {
+  template <int TILES> DEVICE static void add_to_all(float (&sums)[TILES][64], const float* bias) {
 #pragma unroll
     for (int tile = 0; tile < TILES; tile++)
-      each_with(sums[tile], bias + tile * PACKET_ROWS, [](float& sum, float value) { sum = value; });
+      each_with(sums[tile], bias + tile * PACKET_ROWS, [](float& sum, float value) { sum += value; });
   }
 
   template <int TILES> DEVICE static void rectify_all(Channels (&to)[2 * TILES], const float (&sums)[TILES][64]) {
@@ -108,8 +118,8 @@ struct SumsAndHead {
   }
 
   DEVICE void sum_skips(float (&sums)[SKIP_PACKETS][64]) {
-    start_all_from(sums, memory.skip_bias);
-    weights.pass(EARLY_PACKETS + 1 + (L > 1) * EARLY_PACKETS);
+    add_to_all(sums, memory.skip_bias);
+    weights.pass(EARLY_PACKETS);
 #pragma unroll 1
     for (int layer = 0; layer < L; layer++, taken++) {
       Channels h[1];
@@ -117,9 +127,9 @@ struct SumsAndHead {
 #pragma unroll
       for (int part = 0; part < 4; part++) h[0].parts[part] = memory.h[taken % 2][part][own_thread()];
       arrive_as_warp(memory.h_read + taken % 2);
-      if (layer + 1 < L) weights.pass(2);              // this layer's residual, and the next one's newest tap
-      if (layer + 2 < L) weights.pass(EARLY_PACKETS);  // and what the gates multiply by while they wait for that
-      multiply(sums, h);
+      weights.pass(1);
+      if (layer + 1 < L) weights.pass(EARLY_PACKETS + 1);
+      multiply(sums, h, true);
     }
   }
 
@@ -134,6 +144,8 @@ struct SumsAndHead {
   }
 
   // The first two threads of a quad do for its two streams what one thread can.
+  DEVICE Step own_step(int t) const { return Step(launch, block.index_of(settled(own_stream(threadIdx.x % 2))), t); }
+
   DEVICE void publish(const Recent& recent) {
     if (threadIdx.x % 4 < 2) memory.recent[own_stream(threadIdx.x % 2)] = recent;
     arrive_as_warp(&memory.drawn);
@@ -142,31 +154,30 @@ struct SumsAndHead {
   DEVICE void run() {
     publish(Recent(block.slot_of(own_stream(threadIdx.x % 2))));
     for (int t = 0; t < launch.span; t++) {
-      int own = settled(own_stream(threadIdx.x % 2)), own_steps = block.steps_of(own);
-      Step step(launch, block.index_of(own), t < own_steps ? t : 0);
-      float skip[SKIP_PACKETS][64], hidden[M / PACKET_ROWS][64];
+      Step step = own_step(t);
+      float skip[SKIP_PACKETS][64] = {}, hidden[M / PACKET_ROWS][64];
       Channels rectified[S / 64], activated[M / 64];
       Outputs outputs;
       sum_skips(skip);
 #pragma unroll
       for (int which = 0; which < 2; which++)
         if (t == block.steps_of(own_stream(which)) - 1) keep(skip, which, t);
-      rectify_all(rectified, skip), start_all_from(hidden, memory.hidden_bias);
-      multiply(hidden, rectified);
+      // The biases come after the products. Before, they would hold registers that the last result still needs.
+      rectify_all(rectified, skip);
+      multiply(hidden, rectified), add_to_all(hidden, memory.hidden_bias);
       rectify_all(activated, hidden);
-#pragma unroll
-      for (int i = 0; i < EACH; i++) outputs.at(0, i) = outputs.at(1, i) = memory.output_bias[first_output() + i];
       multiply(outputs.sums, activated);
+#pragma unroll
+      for (int i = 0; i < 2 * EACH; i++) outputs.at(i % 2, i / 2) += memory.output_bias[first_output() + i / 2];
 
       int quad = settled(threadIdx.x) % 32 / 4 * 4;
       u32 drawn[2] = {outputs.draw(0, step.dice.of_lane(quad)), outputs.draw(1, step.dice.of_lane(quad + 1))};
-      if (t < own_steps) step.accept(threadIdx.x % 2 ? drawn[1] : drawn[0]);
+      step.accept(threadIdx.x % 2 ? drawn[1] : drawn[0]);
       publish(step.recent);
 
-      if (t < own_steps && threadIdx.x % 4 < 2) {
-        Step again(launch, block.first + own, t);  // the head left no registers to hold what this stores
-        again.accept(step.sample), again.store();
-      }
+      Step again = own_step(t);  // the head left no registers to hold all that this stores
+      again.accept(step.sample);
+      if (t < block.steps_of(settled(own_stream(threadIdx.x % 2))) && threadIdx.x % 4 < 2) again.store();
 #pragma unroll
       for (int which = 0; which < 2; which++) {
         int stream = settled(own_stream(which)), left = block.steps_of(stream) - t;

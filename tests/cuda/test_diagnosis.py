@@ -11,6 +11,7 @@ import pytest
 from tests.cuda.cases import small_model
 from vocoder import Vocoder, VocoderError, devices
 from vocoder.cuda import PersistentWaveNet, bindings, diagnosis, driver
+from vocoder.model.shapes import random_model
 
 MODEL = small_model()
 CUDA_12, CUDA_13 = [(6, 0), (7, 0), (7, 5), (8, 0), (9, 0), (12, 0)], [(7, 5), (8, 0), (8, 6), (9, 0), (12, 0)]
@@ -89,10 +90,11 @@ def test_a_later_gpu_of_a_known_generation_runs_that_generations_code(machine):
 
 @pytest.mark.gpu
 def test_a_refused_launch_is_found_at_load(caplog):
+    model = random_model()  # whose blocks each fill an SM
     with driver.pretending(sms=2000, clusters={}):
         with pytest.raises(VocoderError, match=r"refused to run \d+ blocks at once.*all of the GPU"):
-            Vocoder.load(MODEL, device="cuda", max_streams=500)
-        with Vocoder.load(MODEL, max_streams=500) as voice:
+            Vocoder.load(model, device="cuda", max_streams=64)
+        with Vocoder.load(model, max_streams=64) as voice:
             assert voice.device == "cpu"
     assert "refused to run" in caplog.text
 

@@ -230,6 +230,7 @@ template <int N> void pin(float (&)[N]) {}
 inline u32 pack(float first, float second) {
   return bits_as<unsigned short>(_Float16(first)) | u32(bits_as<unsigned short>(_Float16(second))) << 16;
 }
+inline u32 rectify(float2 values) { return pack(values.x < 0 ? 0 : values.x, values.y < 0 ? 0 : values.y); }
 inline float2 unpack(u32 pair) {
   static const auto values = [] {
     std::vector<float> all;

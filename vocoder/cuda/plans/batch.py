@@ -9,7 +9,7 @@ from vocoder.model import Shape
 
 MAX_SUMS = 80  # registers of a thread's accumulators
 REGISTERS = 168  # for accumulators and fetched weights together: what the rest leaves free without spilling
-SM_BYTES, L2_BYTES_AN_SM = 52, 40  # a cycle, by the time of a step: what L2 gives one SM, and each when all ask
+ALONE, CROWDED = 76, 44  # bytes a cycle that L2 gives one SM, and each when all ask; fitted to `bench --plans`
 
 
 class BatchPlan(MmaPlan):
@@ -43,14 +43,15 @@ def batch_plans(shape: Shape, precision: str, streams: int, limits: Limits) -> I
 
         blocks = math.ceil(streams / groups / GROUP)
         # The loads and the products were measured to overlap little.
-        alone = 2 * weights / SM_BYTES + groups * weights / 256 * MMA_CYCLES / 4
+        products, busy = groups * weights / 256 * MMA_CYCLES / 4, min(blocks / limits.sms, 1)
+        loads = 2 * weights * ((1 - busy) / ALONE + busy / CROWDED)
         yield BatchPlan(
             summary=f"the batch kernel, {groups * GROUP} streams an SM",
             precision=precision,
             shape=wide,
             kernel=Kernel(32 * WARPS, shared_bytes),
-            lone_cycles=alone,
-            full_cycles=max(alone * math.ceil(blocks / limits.sms), 2 * weights * blocks / limits.sms / L2_BYTES_AN_SM),
+            lone_cycles=2 * weights / ALONE + products,
+            full_cycles=(loads + products) * math.ceil(blocks / limits.sms),
             capacity=groups * GROUP,
             constants={"GROUP": GROUP, "GROUPS": groups, "CONDITION_COLUMNS": shape.C}
             | {f"{name}_HELD": chunks for name, chunks in held.items()},

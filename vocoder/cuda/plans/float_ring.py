@@ -7,6 +7,7 @@ import numpy as np
 
 from vocoder.cuda.plans.links import FAR_HOP, NEAR_HOP, LinkedPlan, Rings, layers_an_sm
 from vocoder.cuda.plans.plan import Kernel, Limits, Plan, padded
+from vocoder.engine.backend import TASK
 from vocoder.model import Shape
 
 THREADS, TILE_ROWS, CHUNK_COLUMNS = 256, 64, 16
@@ -75,7 +76,8 @@ def _plan(shape: Shape, depth: int, rings: Rings) -> Plan:
     }
     head = {"HIDDEN": _Matrix(M, S), "OUTPUT": _Matrix(O, M)}
     limit, past, sums = rings.limits.shared_bytes, depth * (K - 1) * R + C, (4 * depth * H + R + 2 * S) // TILE_ROWS
-    room = limit - rings.inbox_bytes(R) - rings.inbox_bytes(S) - 4 * (depth * (2 * R + H) + S + 2 * past + 12)
+    room = limit - rings.inbox_bytes(R) - rings.inbox_bytes(S) - 4 * (depth * (2 * R + 3 * H) + S + 2 * past + 16)
+    room -= rings.groups * TASK.itemsize
     registers = STAGE_REGISTERS - 2 * max(sums - 13, 0)
     for matrix in stage.values():
         registers, room = matrix.place(registers, room)

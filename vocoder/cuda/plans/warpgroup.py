@@ -43,7 +43,7 @@ def warpgroup_plans(shape: Shape, precision: str, streams: int, limits: Limits) 
     takes = R == H == WIDTH and K <= MOST_TAPS and 0 < C <= MOST_CONDITIONING and max(S, M, O) <= MOST_SUMS
     vectors = 2 * STREAMS * (C + 2 * (max(K - 1, 1) * R + H)) + 4 * (L * (2 * H + R) + S + M + O + STREAMS * E)
     places = (limits.shared_bytes - vectors - 512) // PACKET_BYTES  # 512 for the barriers and for alignment
-    fits = places >= K + math.ceil(C / 64) + S // PACKET_ROWS
+    fits = places >= K + 1 + math.ceil(C / 64)
     on_hopper = limits.capability == HOPPER and CLUSTER in limits.clusters
     if not (precision == "float16" and on_hopper and takes and fits):
         return
