@@ -11,7 +11,7 @@ import soundfile
 from tests.scheduler.kit import PATIENCE, tiny_model
 from vocoder import Vocoder
 from vocoder.audio import to_pcm
-from vocoder.mel.recipes import RECIPES
+from vocoder.model.recipes import RECIPES
 
 ROOT = Path(__file__).parents[1]
 MODEL = dataclasses.replace(tiny_model(C=80, unfolds=(4, 64)), recipe=RECIPES["tacotron2"])

@@ -11,7 +11,7 @@ import soxr
 
 from tests.scheduler.kit import tiny_model
 from vocoder import InputError, Vocoder
-from vocoder.mel.recipes import RECIPES
+from vocoder.model.recipes import RECIPES
 
 torch = pytest.importorskip("torch")
 

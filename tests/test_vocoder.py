@@ -9,8 +9,8 @@ import soundfile
 from tests.scheduler.kit import PATIENCE, in_thread, joined, mel_of, pieces_of, tiny_model
 from vocoder import Vocoder, VocoderError, VocoderWarning
 from vocoder.errors import InputError
-from vocoder.mel.recipes import RECIPES
 from vocoder.model.decoder import Decoder, mu_law_table
+from vocoder.model.recipes import RECIPES
 
 MODEL = tiny_model()
 SPEAKING = dataclasses.replace(tiny_model(C=80, unfolds=(4, 64)), recipe=RECIPES["tacotron2"])

@@ -15,8 +15,8 @@ from vocoder.errors import require
 from vocoder.mel.arrays import FRAMES_FIRST
 from vocoder.mel.batches import split_batch
 from vocoder.mel.intake import MelStream
-from vocoder.mel.recipes import RecipeLike, find_recipe
 from vocoder.model.limits import MAX_SAMPLE_RATE, check_integer
+from vocoder.model.recipes import RecipeLike, find_recipe
 from vocoder.vocoder import Vocoder
 
 __all__ = ["VocoderModule"]

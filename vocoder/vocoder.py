@@ -19,9 +19,9 @@ from vocoder.mel.analysis import make_mel
 from vocoder.mel.batches import split_batch
 from vocoder.mel.choice import choose_recipe
 from vocoder.mel.intake import Mel, read_mel
-from vocoder.mel.recipes import RecipeLike
 from vocoder.model import Recipe
 from vocoder.model.load import ModelSource, load_model
+from vocoder.model.recipes import RecipeLike
 from vocoder.scheduler.batch import run_batch
 from vocoder.scheduler.engine import Engine, as_samples, predict
 from vocoder.scheduler.scheduler import Status

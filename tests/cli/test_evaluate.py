@@ -17,7 +17,7 @@ from vocoder.evaluation import plot
 from vocoder.evaluation.measures import score
 from vocoder.evaluation.pairing import Pair
 from vocoder.evaluation.report import Scores, badness
-from vocoder.mel.recipes import RECIPES
+from vocoder.model.recipes import RECIPES
 
 RATE = 22_050
 

@@ -12,7 +12,7 @@ from tests.convert import originals
 from tests.mel.makers import babble
 from tests.mel.samples import some_stats
 from vocoder.mel.analysis import analyse
-from vocoder.mel.recipes import RECIPES, find_recipe
+from vocoder.model.recipes import RECIPES, find_recipe
 
 MINE = "coqui,fmin=50,fmax=7600"
 

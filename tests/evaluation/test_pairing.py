@@ -8,7 +8,7 @@ from tests.scheduler.kit import tiny_model
 from vocoder import InputError, Vocoder
 from vocoder.evaluation.measures import score
 from vocoder.evaluation.pairing import Pair, check_comparable, pair_up
-from vocoder.mel.recipes import RECIPES, find_recipe
+from vocoder.model.recipes import RECIPES, find_recipe
 
 RATE = 22_050
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from vocoder.mel.analysis import analyse
-from vocoder.mel.recipes import RECIPES
+from vocoder.model.recipes import RECIPES
 from vocoder.model.shapes import random_model
 
 TINY = {"L": 2, "R": 8, "H": 8, "S": 8, "M": 8, "O": 16}

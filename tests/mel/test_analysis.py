@@ -6,8 +6,8 @@ import pytest
 from tests.mel.samples import FLOOR, mel_in, model_for, model_without_conditioner, some_stats, syllables
 from vocoder.errors import InputError
 from vocoder.mel.analysis import analyse, filterbank, mel_for, window
-from vocoder.mel.recipes import RECIPES, find_recipe
 from vocoder.mel.scales import silence
+from vocoder.model.recipes import RECIPES, find_recipe
 
 
 @pytest.mark.parametrize(

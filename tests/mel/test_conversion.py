@@ -11,7 +11,7 @@ from vocoder.audio import read_audio
 from vocoder.errors import InputError, VocoderWarning
 from vocoder.mel.analysis import analyse, first_centre
 from vocoder.mel.intake import Mel, MelStream, read_mel
-from vocoder.mel.recipes import RECIPES, find_recipe
+from vocoder.model.recipes import RECIPES, find_recipe
 
 
 @pytest.mark.parametrize("name", ["waveglow", "tacotron2-db", "tacotron2-log10", "tacotron2-linear"])

@@ -10,7 +10,7 @@ from vocoder.errors import InputError, VocoderWarning
 from vocoder.mel.analysis import analyse
 from vocoder.mel.files import load_mel
 from vocoder.mel.intake import read_mel
-from vocoder.mel.recipes import RECIPES
+from vocoder.model.recipes import RECIPES
 
 
 def outcome(mel, model=None):

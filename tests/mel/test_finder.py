@@ -11,7 +11,7 @@ from tests.mel.samples import some_stats
 from vocoder import InputError, VocoderWarning, identify_recipe
 from vocoder.audio import read_audio
 from vocoder.mel.analysis import analyse
-from vocoder.mel.recipes import RECIPES, find_recipe
+from vocoder.model.recipes import RECIPES, find_recipe
 
 RATE = 22_050
 ANOTHER = 0.6 * babble(1)

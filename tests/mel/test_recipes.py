@@ -16,7 +16,7 @@ from vocoder.engine.matching import Matcher, Matching
 from vocoder.mel.analysis import analyse
 from vocoder.mel.bands import peak_gain
 from vocoder.mel.intake import MelStream, read_mel
-from vocoder.mel.recipes import RECIPES, find_recipe, spell_changes
+from vocoder.model.recipes import RECIPES, find_recipe, spell_changes
 
 AT_16K = "parallel-wavegan,sample_rate=16000,n_fft=400,window_length=400,hop=160"
 

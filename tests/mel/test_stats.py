@@ -5,8 +5,8 @@ import pytest
 
 from tests.mel.samples import some_stats
 from vocoder.errors import InputError
-from vocoder.mel.recipes import RECIPES
 from vocoder.mel.stats import read_stats
+from vocoder.model.recipes import RECIPES
 
 RECIPE = RECIPES["espnet"]
 MEAN, DEVIATION = STATS = some_stats()

@@ -19,7 +19,6 @@ from tests.model.kinds import KINDS
 from tests.model.test_file import assert_same
 from vocoder import InputError, Vocoder
 from vocoder.engine.reference import convolve
-from vocoder.mel.recipes import RECIPES
 from vocoder.model import (
     Decoder,
     Model,
@@ -32,6 +31,7 @@ from vocoder.model import (
     upsample,
     weight_norm,
 )
+from vocoder.model.recipes import RECIPES
 
 ROOT = Path(__file__).parents[2]
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.scheduler.kit import Instant, tiny_model, voice_on, with_short_segments
 from vocoder import Vocoder
-from vocoder.mel.recipes import RECIPES
+from vocoder.model.recipes import RECIPES
 
 MINUTE = 5168  # frames
 

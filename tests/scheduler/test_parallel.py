@@ -10,7 +10,7 @@ from tests.scheduler.kit import PATIENCE, in_thread, mel_of, tiny_model, with_ma
 from vocoder import Vocoder, VocoderError
 from vocoder.engine.options import Sampling
 from vocoder.mel.intake import Mel
-from vocoder.mel.recipes import RECIPES
+from vocoder.model.recipes import RECIPES
 from vocoder.scheduler import batch, segments
 from vocoder.scheduler.segments import Cutter, Joiner, seams
 

@@ -10,7 +10,7 @@ from tests.train.conftest import hum
 from vocoder.errors import InputError, VocoderWarning
 from vocoder.mel.analysis import mel_for, prefilter
 from vocoder.mel.bands import peak_gain
-from vocoder.mel.recipes import RECIPES, find_recipe
+from vocoder.model.recipes import RECIPES, find_recipe
 from vocoder.train import batches, corpus
 from vocoder.train.bandwidth import cutoff
 from vocoder.train.batches import Batch, Batches

@@ -13,8 +13,8 @@ from tests.train.test_command import SMALL, status_of, train
 from vocoder import Vocoder, VocoderWarning
 from vocoder.checks import relative_error
 from vocoder.mel.analysis import make_mel, mel_for
-from vocoder.mel.recipes import RECIPES, find_recipe
 from vocoder.model.load import load_model
+from vocoder.model.recipes import RECIPES, find_recipe
 from vocoder.train import run
 
 BIGVGAN = ("--recipe", "bigvgan", *SMALL)

@@ -7,8 +7,8 @@ import torch
 from vocoder.checks import relative_error
 from vocoder.devices import open_engine
 from vocoder.errors import InputError
-from vocoder.mel.recipes import RECIPES
 from vocoder.model import Conditioner, Decoder, Recipe, Stage
+from vocoder.model.recipes import RECIPES
 from vocoder.model.shapes import random_model
 from vocoder.train.trainer import loss_of
 from vocoder.train.untrained import untrained_model

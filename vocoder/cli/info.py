@@ -28,8 +28,8 @@ from vocoder.mel.arrays import as_block
 from vocoder.mel.evidence import Evidence, describe_scales, likely_scales, scale_of
 from vocoder.mel.files import MelFiles
 from vocoder.mel.intake import Mel
-from vocoder.mel.recipes import RECIPES
 from vocoder.model import Model, Recipe
+from vocoder.model.recipes import RECIPES
 
 Rows = Iterator[tuple[str, str, dict[str, Any]]]  # a label, its line for a person, and its facts for a program
 

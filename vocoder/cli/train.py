@@ -16,10 +16,10 @@ from vocoder.errors import VocoderError, require, warn
 from vocoder.files import identity
 from vocoder.mel.choice import choose_recipe
 from vocoder.mel.files import ARCHIVE_SUFFIXES, SUFFIXES, MelFiles
-from vocoder.mel.recipes import find_recipe
 from vocoder.model import Model, Recipe
 from vocoder.model.limits import check_integer
 from vocoder.model.load import load_model
+from vocoder.model.recipes import find_recipe
 from vocoder.train.predictions import Prediction, pair
 from vocoder.train.recordings import Recording, read_recordings
 

@@ -10,10 +10,10 @@ import numpy as np
 from vocoder.convert.settings import Settings, divisors
 from vocoder.convert.tensors import Tensors
 from vocoder.errors import require
-from vocoder.mel.recipes import RECIPES
 from vocoder.mel.stats import feature_stats, read_datasets
 from vocoder.model import Conditioner, Decoder, Model, Recipe, Stage, conv1d, conv_transpose2d, limits, upsample
 from vocoder.model.decoder import mu_law_expand
+from vocoder.model.recipes import RECIPES
 
 SHAPING_STRENGTH = 0.5  # in every one of its recipes, and in ESPnet
 _ALPHAS = {16_000: 0.42, 22_050: 0.455, 24_000: 0.455}  # ESPnet's, for files that hold none

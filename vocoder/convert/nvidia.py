@@ -7,8 +7,8 @@ import numpy as np
 
 from vocoder.convert.settings import Settings
 from vocoder.convert.tensors import Tensors
-from vocoder.mel.recipes import RECIPES
 from vocoder.model import Model, Network, Recipe, conv_transpose1d, limits, nv
+from vocoder.model.recipes import RECIPES
 
 # Where each form keeps a tensor; {} is the layer.
 _TRAINED = {

@@ -11,10 +11,10 @@ from vocoder.convert import r9y9_upsamplers
 from vocoder.convert.settings import Settings, divisors
 from vocoder.convert.tensors import Tensors
 from vocoder.errors import require
-from vocoder.mel.recipes import RECIPES
 from vocoder.mel.stats import load_stats
 from vocoder.model import Decoder, Model, Recipe, Sampler, limits
 from vocoder.model.decoder import mu_law_expand
+from vocoder.model.recipes import RECIPES
 
 EMPHASIS = 0.85  # a default in its audio.py, which no setting changes
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from vocoder.convert.tensors import OtherDesign
 from vocoder.errors import InputError, require, warn
-from vocoder.mel.recipes import find_recipe
 from vocoder.model import Recipe, limits
+from vocoder.model.recipes import find_recipe
 
 _FLAGS = {"sample_rate": "--sample-rate HZ", "max_dilation": "--max-dilation N", "embed_tanh": "--[no-]embed-tanh"}
 _ALIASES = {"sampling_rate": "sample_rate", "fs": "sample_rate", "use_embed_tanh": "embed_tanh"}

@@ -6,10 +6,10 @@ import numpy as np
 
 from vocoder.arrays import as_array
 from vocoder.errors import InputError, require, warn
-from vocoder.mel.recipes import RECIPES
 from vocoder.mel.scales import silence
 from vocoder.model import Model
 from vocoder.model.limits import check_choice
+from vocoder.model.recipes import RECIPES
 
 BINS_FIRST, FRAMES_FIRST = LAYOUTS = ("bins-first", "frames-first")
 _FINDER = "`vocoder recipe AUDIO MEL`"

@@ -8,8 +8,8 @@ import numpy as np
 from vocoder.arrays import as_array, is_tensor
 from vocoder.errors import InputError, require
 from vocoder.mel.arrays import FRAMES_FIRST, Orientation
-from vocoder.mel.recipes import find_recipe
 from vocoder.model import Model
+from vocoder.model.recipes import find_recipe
 
 
 def split_batch(

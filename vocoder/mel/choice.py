@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from vocoder.mel.analysis import own_stats, recipe_of
-from vocoder.mel.recipes import RECIPES, RecipeLike, find_recipe
 from vocoder.mel.stats import read_stats
 from vocoder.model import Model
 from vocoder.model.recipe import Recipe
+from vocoder.model.recipes import RECIPES, RecipeLike, find_recipe
 
 _COQUI = RECIPES["coqui"]
 _DECIBEL_DEVIATION = 5  # speech deviates by about 1 in log10, and by about 20 in dB

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vocoder.mel.bands import level
-from vocoder.mel.recipes import RECIPES
 from vocoder.mel.scales import silence
 from vocoder.model.recipe import Recipe
+from vocoder.model.recipes import RECIPES
 
 _HUGE = 1e15  # float32 sums of squares overflow not far above
 _LOGARITHMS = {"natural log": (1.0,), "log10": (1 / math.log(10),), "dB": (10 / math.log(10), 20 / math.log(10))}

@@ -22,11 +22,11 @@ from vocoder.mel.arrays import FRAMES_FIRST
 from vocoder.mel.batches import split_batch
 from vocoder.mel.choice import choose_recipe
 from vocoder.mel.entries import Entry, find_entries
-from vocoder.mel.recipes import find_recipe
 from vocoder.model import Model
 from vocoder.model.binaries import SETTINGS
 from vocoder.model.json_file import read_json
 from vocoder.model.limits import check_integer
+from vocoder.model.recipes import find_recipe
 
 # What a folder is searched for; a file that is named may have any. Statistics and checkpoints end as archives do,
 # so those count only where there are none of the first.

@@ -14,6 +14,7 @@ from vocoder.model.decoder import Decoder
 from vocoder.model.limits import check_choice, check_integer
 from vocoder.model.network import Network
 from vocoder.model.recipe import Recipe
+from vocoder.model.recipes import find_recipe
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,8 +61,6 @@ class Model:
         if not isinstance(self.conditioner, Conditioner | None):
             settle(self, conditioner=Conditioner(self.conditioner))
         if not isinstance(self.recipe, Recipe | None):
-            from vocoder.mel.recipes import find_recipe  # which imports this package
-
             settle(self, recipe=find_recipe(self.recipe))
 
     @property

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from vocoder.errors import require
-from vocoder.mel.recipes import RECIPES
 from vocoder.mel.stats import read_stats
 from vocoder.model import Conditioner, Decoder, Model, Network, Recipe, Sampler, Stage, limits
 from vocoder.model.decoder import mu_law_table
 from vocoder.model.limits import check_integer
+from vocoder.model.recipes import RECIPES
 from vocoder.train.wavenet import mel_scale
 
 CLASSES = 256

@@ -15,10 +15,10 @@ from vocoder.mel.finder.outline import outline
 from vocoder.mel.finder.pair import Guess, Pair
 from vocoder.mel.finder.search import Search
 from vocoder.mel.finder.trials import RATES
-from vocoder.mel.recipes import RECIPES, find_recipe, spell_changes
 from vocoder.mel.stats import read_stats
 from vocoder.model.limits import check_integer
 from vocoder.model.recipe import Recipe
+from vocoder.model.recipes import RECIPES, find_recipe, spell_changes
 
 TOLERANCE = 0.03  # of the mel's deviation
 _SECONDS, _BINS, _HOP_SECONDS, _FEWEST_FRAMES = (0.5, 120), (16, 320), (0.001, 0.05), 24

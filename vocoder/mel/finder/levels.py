@@ -13,8 +13,8 @@ import numpy as np
 
 from vocoder.mel.analysis import analyse, first_centre, prefilter
 from vocoder.mel.finder.pair import Guess, Pair
-from vocoder.mel.recipes import RECIPES
 from vocoder.model.recipe import PADDINGS, Recipe
+from vocoder.model.recipes import RECIPES
 
 _DECIBELS = (10 / math.log(10), 20 / math.log(10))
 # Decibels mapped to a range: the scale that does it, and the range.
