@@ -5,7 +5,7 @@
 // streams follow each other round the ring instead.
 //
 // A stage's turn:
-//   1. Before the message comes: the older taps and the conditioning, which the last turn fetched; the next's fetch.
+//   1. Before the message comes: the next turn's fetch; the older taps and the conditioning, which the last fetched.
 //   2. For each layer: the newest tap and the gate; a barrier for h; the residual product; a barrier for x, or after
 //      the last layer the message.
 //   3. Off the sample's path: the skip products with their relay, and the histories.
@@ -193,6 +193,8 @@ DEVICE void run_stage(const Ring& ring) {
   bool last = ring.block + 1 == STAGES;
   Link<R> in = ring.messages_to(ring.block), out = ring.messages_to(last ? ring.block : ring.block + 1);
   Link<S> relay_in = ring.relay_to(ring.block), relay_out = ring.relay_to(ring.block + 1);
+  // Polling L2 too soon slows the relay down. The last stage's is on the path of a sample, and cannot wait.
+  bool relay_later = CLUSTER == 1 && !last;
   __syncthreads();
   Fetched fetched;
   fetched.start(ring, 0, 0), await_copies<0>();
@@ -203,18 +205,20 @@ DEVICE void run_stage(const Ring& ring) {
     const float* past = memory.past[fetched.side];
     float a[DEPTH][GATE_TILES];
 #pragma unroll
-    for (int depth = 0; depth < DEPTH; depth++) {
+    for (int i = 0; i < DEPTH * GATE_TILES; i++) {
+      int depth = i / GATE_TILES, tile = i % GATE_TILES;
+      a[depth][tile] = quad_lane() ? fetched.bias[depth][tile] : memory.gate_bias[depth][tile * TILE_ROWS + quad_index()];
+    }
+    // The next turn is another stream's, or else needs what this one records.
+    bool wraps = turn.group + 1 == ring.count;
+    if (ring.count > 1) fetched.start(ring, wraps ? 0 : turn.group + 1, turn.t + wraps);
 #pragma unroll
-      for (int i = 0; i < GATE_TILES; i++)
-        a[depth][i] = quad_lane() ? fetched.bias[depth][i] : memory.gate_bias[depth][i * TILE_ROWS + quad_index()];
+    for (int depth = 0; depth < DEPTH; depth++) {
 #pragma unroll
       for (int k = 0; k < OLDER; k++) layers[depth].older[k].apply(a[depth], past + (depth * OLDER + k) * R);
       layers[depth].condition.apply(a[depth], past + PAST - C);
       pin(a[depth]);
     }
-    // The next turn is another stream's, or else needs what this one records.
-    bool wraps = turn.group + 1 == ring.count;
-    if (ring.count > 1) fetched.start(ring, wraps ? 0 : turn.group + 1, turn.t + wraps);
     auto onward = outlet_of(out, turn);
     bool arrived = in.receive(launch, turn);
 
@@ -240,6 +244,11 @@ DEVICE void run_stage(const Ring& ring) {
       else send(onward, next);
     }
 
+    auto look_back_and_ahead = [&] {
+      record(ring, turn, message);
+      if (ring.count == 1) fetched.start(ring, 0, turn.t + 1);
+    };
+    if (relay_later) look_back_and_ahead();
     float shares[S / TILE_ROWS] = {};
 #pragma unroll
     for (int depth = 0; depth < DEPTH; depth++) layers[depth].skip.apply(shares, memory.h[depth]);
@@ -255,8 +264,7 @@ DEVICE void run_stage(const Ring& ring) {
       });
     }
     send(relay, sums);
-    record(ring, turn, message);
-    if (ring.count == 1) fetched.start(ring, 0, turn.t + 1);
+    if (!relay_later) look_back_and_ahead();
     await_copies<0>();
     return arrived;
   });

@@ -42,7 +42,7 @@ template <typename T> DEVICE void copy_as_block(T* to, const T* from, int count)
 }
 
 // One utterance's state between launches. All zeros is the state before its first step.
-struct alignas(16) Slot {
+struct Slot {
   u32 recent[3];  // the last E samples, oldest first, each XORed with its START sample
   float emphasis, dc;
   u32 sample, unused[2];
@@ -53,8 +53,9 @@ struct alignas(16) Slot {
   float skip[S];
   float rectified[S], hidden[M];
   float outputs[O];
-  Activation history[HISTORY_ROWS][R];  // layer l has (K - 1) * DILATIONS[l] rows, from HISTORY_STARTS[l]
   float unshaped[SHAPER_ROOM], unmatched[MATCHER_ROOM];  // finish.cuh's; sample t is at t modulo the size
+  // Layer l has (K - 1) * DILATIONS[l] rows, from HISTORY_STARTS[l]. One that straddled lines would cost more traffic.
+  alignas(128) Activation history[HISTORY_ROWS][R];
 };
 static_assert(sizeof(Slot) == SLOT_BYTES, "the host lays a slot out differently");
 

@@ -32,6 +32,7 @@ WEIGHT_AXES = {
     "table": "A",
 }
 MATRICES = ("taps", "condition", "residual", "skip", "hidden", "output", "folded")
+LINE_BYTES = 128
 DERIVED = ("folded", "folded_bias")
 
 
@@ -47,6 +48,10 @@ LAUNCH = structure(
 )
 
 
+def _whole_lines(fields: list[tuple]) -> list[tuple]:
+    return [*fields, (f"after_{fields[-1][0]}", "u1", (-np.dtype(fields).itemsize % LINE_BYTES,))]
+
+
 class Storage:
     """One model under one plan."""
 
@@ -60,7 +65,7 @@ class Storage:
         self.dilations = (*model.network.dilations, *[1] * (padded.L - model.network.shape.L))
         self.history_starts = (0, *itertools.accumulate((padded.K - 1) * dilation for dilation in self.dilations))
         self.history_rows = max(self.history_starts[-1], 1)
-        self.slot = np.dtype([
+        state: list[tuple] = [
             ("recent", "u4", 3),
             ("filters", "f4", 2),
             ("sample", model.network.sample_dtype, 3),
@@ -71,9 +76,10 @@ class Storage:
             ("rectified", "f4", padded.S),
             ("hidden", "f4", padded.M),
             ("outputs", "f4", padded.O),
-            ("history", self.activation, (self.history_rows, padded.R)),
             ("held", "f4", self.shaper_room + self.matcher_room),
-        ])  # fmt: skip
+        ]
+        history = ("history", self.activation, (self.history_rows, padded.R))
+        self.slot = np.dtype([*_whole_lines(state), *_whole_lines([history])])
 
     def weights(self) -> dict[str, np.ndarray]:
         """The fields of `Weights` that this model has, as the model holds them."""

@@ -36,7 +36,8 @@ class EmulatedGpu(Gpu):
     def allocate(self, size):
         """Between guards of NaNs, which spoil any result that reads them and must survive."""
         size = -(-size // 4) * 4
-        memory = np.full(size + 2 * GUARD, 0xFF, np.uint8)
+        memory = np.full(size + 3 * GUARD, 0xFF, np.uint8)
+        memory = memory[-memory.ctypes.data % GUARD :][: size + 2 * GUARD]  # aligned, as the driver's are
         memory[GUARD:-GUARD] = 0
         self.allocations.append(memory)
         return memory.ctypes.data + GUARD
