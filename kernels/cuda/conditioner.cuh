@@ -45,7 +45,8 @@ struct Rows {
   }
 
   // Finishes and stores WIDTH columns of a row, which begin at this channel of this step of the unfolding.
-  template <int WIDTH> DEVICE void emit(const Stage& stage, int row, int phase, int channel, Run<float, WIDTH> y) const {
+  template <int WIDTH>
+  DEVICE void emit(const Stage& stage, int row, int phase, int channel, Run<float, WIDTH> y) const {
     auto bias = *(const Run<float, WIDTH>*)(stage.bias + channel);
 #pragma unroll
     for (int c = 0; c < WIDTH; c++) {
@@ -55,13 +56,15 @@ struct Rows {
       y.at[c] = stage.residual ? x + stage.input[(earlier + row) * stage.inputs + channel + c] : x;
     }
     if (!stage.span) {
-      *(Run<float, WIDTH>*)((float*)stage.output + ((earlier + row) * stage.unfold + phase) * stage.outputs + channel) = y;
+      *(Run<float, WIDTH>*)((float*)stage.output + ((earlier + row) * stage.unfold + phase) * stage.outputs + channel) =
+          y;
     } else if (int t = row * stage.unfold + phase - offset; 0 <= t && t < wanted) {
       Run<Activation, WIDTH> stored;
       bool finite = true;
 #pragma unroll
       for (int c = 0; c < WIDTH; c++) assign(stored.at[c], y.at[c]), finite &= is_finite(to_float(stored.at[c]));
-      *(decltype(stored)*)((Activation*)stage.output + ((size_t)stream * stage.span + t) * CONDITIONING + channel) = stored;
+      *(decltype(stored)*)((Activation*)stage.output + ((size_t)stream * stage.span + t) * CONDITIONING + channel) =
+          stored;
       if (!finite) stage.failed[stream] = 1;
     }
   }

@@ -25,8 +25,8 @@ template <int ROWS, int COLUMNS, int IN_REGISTERS, int IN_SHARED> struct FloatMa
 #pragma unroll
     for (int i = 0; i < IN_REGISTERS * TILES; i++) held[i / TILES][i % TILES] = global[i * THREADS];
 #pragma unroll 1
-    for (int i = 0; i < IN_SHARED * TILES; i++)
-      start_copy((uint4*)(room + i * THREADS + threadIdx.x), (const uint4*)(global + (IN_REGISTERS * TILES + i) * THREADS));
+    for (int at = 0; at < ROOM; at += THREADS)
+      start_copy((uint4*)room + at + threadIdx.x, (const uint4*)global + IN_REGISTERS * TILES * THREADS + at);
     close_copies(), await_copies<0>();
     room += ROOM;
   }

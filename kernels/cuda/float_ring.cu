@@ -189,7 +189,8 @@ DEVICE void run_stage(const Ring& ring) {
   copy_as_block((float*)memory.residual_bias, launch.weights.residual_bias + first_layer * R, DEPTH * R);
   copy_as_block(memory.streams, launch.streams + ring.first, ring.count);
   for (int i = threadIdx.x; i < S; i += THREADS)
-    memory.skip_bias[i] = reduce<DEPTH>([&](int at) { return launch.weights.skip_bias[(first_layer + at) * S + i]; }, Add());
+    memory.skip_bias[i] =
+        reduce<DEPTH>([&](int at) { return launch.weights.skip_bias[(first_layer + at) * S + i]; }, Add());
   bool last = ring.block + 1 == STAGES;
   Link<R> in = ring.messages_to(ring.block), out = ring.messages_to(last ? ring.block : ring.block + 1);
   Link<S> relay_in = ring.relay_to(ring.block), relay_out = ring.relay_to(ring.block + 1);
@@ -207,7 +208,8 @@ DEVICE void run_stage(const Ring& ring) {
 #pragma unroll
     for (int i = 0; i < DEPTH * GATE_TILES; i++) {
       int depth = i / GATE_TILES, tile = i % GATE_TILES;
-      a[depth][tile] = quad_lane() ? fetched.bias[depth][tile] : memory.gate_bias[depth][tile * TILE_ROWS + quad_index()];
+      a[depth][tile] =
+          quad_lane() ? fetched.bias[depth][tile] : memory.gate_bias[depth][tile * TILE_ROWS + quad_index()];
     }
     // The next turn is another stream's, or else needs what this one records.
     bool wraps = turn.group + 1 == ring.count;

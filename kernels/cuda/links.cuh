@@ -48,7 +48,7 @@ template <int WORDS> struct alignas(16) Mailbox {
       while (!poll() && (arrived = !patience.exhausted(launch))) continue;
       *first_place = {(u32)pair.x, (u32)pair.y};
     }
-    for (first += STRIDE; first < words && arrived; arrived = !patience.exhausted(launch)) {
+    for (first += STRIDE; GROUP * WORDS > STRIDE && first < words && arrived; arrived = !patience.exhausted(launch)) {
       ulonglong2 pairs[BATCH] = {};
       bool complete = true;
 #pragma unroll
@@ -60,7 +60,7 @@ template <int WORDS> struct alignas(16) Mailbox {
           complete &= fresh(pairs[i]), *place(at) = {(u32)pairs[i].x, (u32)pairs[i].y};
       if (complete) first += STRIDE * BATCH;
     }
-    block_sync();
+    __syncthreads();
     return arrived;
   }
 };
@@ -116,6 +116,7 @@ template <int WORDS> struct Link {
 
   template <int RECEIVERS = 1> DEVICE Outlet<WORDS, RECEIVERS> outlet(const Turn& turn, int stream, int at) const {
     u64* entries = mailbox.entries[turn.group] + stream * WORDS + at;
+    if (CLUSTER == 1 && GROUP > 1 && TEAM == 1) entries = settled_global(entries);  // others lack the registers
     if (CLUSTER == 1) return {false, 0, nullptr, nullptr, entries, turn.tag};
     u32* words = settled(vectors(turn)[stream] + at);
     return {in_cluster(), settled(to % CLUSTER), words, settled(inbox.barriers + turn.group), entries, turn.tag};
@@ -129,15 +130,21 @@ template <int WORDS> struct Link {
 
   DEVICE Vectors<WORDS>& vectors(const Turn& turn) const { return inbox.vectors[CLUSTER > 1 ? turn.group : 0]; }
 
-  // Waits until vectors(turn) is full. False if this thread gave up. Through L2, the whole block must call it.
-  DEVICE bool receive(const Launch& launch, const Turn& turn) const {
-    if constexpr (CLUSTER > 1) {
-      if (in_cluster()) {
+  // Each waits until vectors(turn) is full, if the link is of its kind. False if this thread gave up.
+  DEVICE bool receive_from_cluster(const Launch& launch, const Turn& turn) const {
+    if constexpr (CLUSTER > 1)
+      if (in_cluster())
         for (Patience patience; !remote_phase_ended(inbox.barriers + turn.group, turn.t % 2);)
           if (patience.exhausted(launch)) return false;
-        return true;
-      }
-    }
-    return mailbox.collect(launch, turn, vectors(turn));
+    return true;
+  }
+
+  // The whole block must reach this in one place.
+  DEVICE bool receive_through_l2(const Launch& launch, const Turn& turn) const {
+    return in_cluster() || mailbox.collect(launch, turn, vectors(turn));
+  }
+
+  DEVICE bool receive(const Launch& launch, const Turn& turn) const {
+    return in_cluster() ? receive_from_cluster(launch, turn) : receive_through_l2(launch, turn);
   }
 };

@@ -1,9 +1,9 @@
 // How the warpgroup kernel's weights pass through shared memory.
 //
-// A packet is up to 128 rows and 64 columns of a matrix, stored as [column / 8][row][8], which is what wgmma reads. They
-// come into a circle of PLACES, in the order in which a step uses them. Each is for one of two warpgroups, which waits
-// for it, multiplies by it and releases its place. L2 cannot feed every SM at this rate, so the blocks of a cluster
-// share each packet: one thread of each copies a part of it to all of them, once all have released the place.
+// A packet is up to 128 rows and 64 columns of a matrix, stored as [column / 8][row][8], which is what wgmma reads. One
+// thread copies the packets into a circle of PLACES, in the order in which a step uses them. Each is for one of two
+// warpgroups, which waits for it, multiplies by it and releases its place. Sharing each copy between two SMs
+// measured no faster: what a full GPU waits for is the histories.
 #pragma once
 #include "launch.cuh"
 
@@ -11,7 +11,7 @@ constexpr int PACKET_ROWS = 128, PACKET_COLUMNS = 64, PACKET_SIZE = PACKET_ROWS 
 constexpr int WARPGROUP = 128, WARPS_A_GROUP = WARPGROUP / 32;
 enum Reader { GATES, SUMS };
 
-// Its other party is in the same cluster and waits for nothing outside it, so this is as sure to end as a barrier.
+// Its other party is in the same block and waits for nothing outside it, so this is as sure to end as a barrier.
 DEVICE void await_phase(u64* barrier, int parity) {
   while (!phase_ended(barrier, parity)) continue;
 }
@@ -65,7 +65,7 @@ struct Packets {
   DEVICE void init() {
     for (int place = 0; place < PLACES; place++) {
       init_barrier(&filled[GATES][place]), init_barrier(&filled[SUMS][place]);
-      init_barrier(released + place, CLUSTER * WARPS_A_GROUP);
+      init_barrier(released + place, WARPS_A_GROUP);
     }
   }
 };
@@ -86,11 +86,11 @@ struct Sender {
     for (int row = 0; row < ROWS; row += HEIGHT)
 #pragma unroll 1
       for (int column = 0; column < COLUMNS; column += PACKET_COLUMNS) {
-        int part = HEIGHT * min(COLUMNS - column, PACKET_COLUMNS) / CLUSTER, own = blockIdx.x % CLUSTER * part;
-        u64* filled = &packets.filled[reader][place];
+        int bytes = 2 * HEIGHT * min(COLUMNS - column, PACKET_COLUMNS);
         await_phase(packets.released + place, lap);
-        expect_bytes(filled, 2 * CLUSTER * part);
-        bulk_copy<CLUSTER>(packets.places[place] + own, matrix + row * COLUMNS + column * HEIGHT + own, 2 * part, filled);
+        expect_bytes(&packets.filled[reader][place], bytes);
+        bulk_copy(packets.places[place], matrix + row * COLUMNS + column * HEIGHT, bytes,
+                  &packets.filled[reader][place]);
         place = place_after(place, 1), lap ^= !place;
       }
   }
@@ -127,8 +127,7 @@ template <Reader READER> struct Receiver {
 
   // Once their products have ended.
   DEVICE void release(int first, int count = 1) const {
-    __syncwarp();
-    if (int lane = lane_index(); lane < CLUSTER * count)
-      arrive_remote(remote_address(packets.released + place_after(first, lane / CLUSTER), lane % CLUSTER));
+#pragma unroll
+    for (int i = 0; i < count; i++) arrive_as_warp(packets.released + place_after(first, i));
   }
 };

@@ -21,6 +21,8 @@ template <typename T> DEVICE T* settled(T* in_shared_memory) {
   return (T*)__cvta_shared_to_generic((u32)settled(shared_address(in_shared_memory)));
 }
 
+template <typename T> DEVICE T* settled_global(T* pointer) { return (T*)__shfl_xor_sync(~0u, (u64)pointer, 0); }
+
 // Keeps the compiler from moving a use of these registers across the lines before and after.
 template <int N> DEVICE void pin(float (&sums)[N]) {
 #pragma unroll
@@ -118,6 +120,9 @@ DEVICE uint4 load_once(const uint4* from) {
   return words;
 }
 
+// Of data that will not be read until long after L2 has had to let it go.
+DEVICE void store_streaming(uint4* to, uint4 words) { __stcs(to, words); }
+
 // A thread's copies to shared memory form groups, each ended by close_copies(). await_copies<N>() waits for all but the
 // N newest groups.
 #if __CUDA_ARCH__ >= 800
@@ -184,10 +189,6 @@ DEVICE void arrive(u64* barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
-DEVICE void arrive_remote(u32 barrier) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
-
 DEVICE void expect_bytes(u64* barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
@@ -232,12 +233,10 @@ DEVICE void warpgroup_sync() { asm volatile("barrier.sync 1, 128;" ::: "memory")
 template <int N> DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(N)); }
 template <int N> DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(N)); }
 
-// To the same place in each block of the cluster. Each one's barrier counts the bytes as they land.
-template <int BLOCKS> DEVICE void bulk_copy(void* to, const void* from, int bytes, u64* barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-               "[%0], [%1], %2, [%3], %4;"
-               ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(barrier)),
-                 "h"((unsigned short)((1 << BLOCKS) - 1)) : "memory");
+// The barrier counts the bytes as they land.
+DEVICE void bulk_copy(void* to, const void* from, int bytes, u64* barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(barrier)) : "memory");
 }
 
 // Lets bulk copies and products see what this thread has written to shared memory.
@@ -259,12 +258,14 @@ template <int N> DEVICE void await_products() { asm volatile("wgmma.wait_group.s
 // sums += a (64 x 16) times the transpose of b (64 or 128 x 16); unless it ADDS, that replaces the sums. A u64
 // describes a matrix in shared memory.
 template <bool ADDS> DEVICE void wgmma(float (&sums)[32], uint4 a, u64 b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" FIRST_32 "}, {%32,%33,%34,%35}, %36, %37, 1, 1, 0;"
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" FIRST_32 "}, "
+               "{%32,%33,%34,%35}, %36, %37, 1, 1, 0;"
                : SUMS_32(0) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(+ADDS));
 }
 
 template <bool ADDS> DEVICE void wgmma(float (&sums)[64], uint4 a, u64 b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_64 "}, {%64,%65,%66,%67}, %68, %69, 1, 1, 0;"
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_64 "}, "
+               "{%64,%65,%66,%67}, %68, %69, 1, 1, 0;"
                : SUMS_32(0), SUMS_32(32) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(+ADDS));
 }
 

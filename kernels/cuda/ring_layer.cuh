@@ -110,7 +110,7 @@ struct Layer {
     }
     if (PARTS > 1) join_parts(a, update);
 
-    // A message is [x: R / 2 words][h: H / 2 words]. This lane's x begins in tile `tile * RESIDUAL_TILES`, its h in `tile`.
+    // A message is [x: R / 2 words][h: H / 2 words]. This lane's x begins RESIDUAL_TILES times as far in as its h.
     Words<WHICH> words = {R / 2 - 8 * tile * (RESIDUAL_TILES - 1)};
 #pragma unroll
     for (int which = 0; which < WHICH; which++) {

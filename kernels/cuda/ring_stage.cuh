@@ -105,34 +105,34 @@ struct StageBlock {
     Vectors<MESSAGE>& source = depth && has_layer ? memory.made[depth - 1] : in.vectors(turn);
     const uint4* message = source.input();
     const u32* own_x = source.output(layer.x_word());
-    u32* result = memory.made[has_layer ? depth : 0].output(layer.x_word());  // [2 streams, PITCH apart][MESSAGE]
+    u32* result = memory.made[has_layer ? depth : 0].output(layer.x_word());
+    constexpr int PITCH = Vectors<MESSAGE>::PITCH;  // between its two streams
     auto onward = out.outlet(turn, output_stream(0), layer.x_word());
     Skips::Places places = skips.places(ring, turn);
     int stored = settled(onward.in_cluster && !last ? turn.writes : 0);
     int posted = settled(!onward.in_cluster && !last ? turn.writes : 0);
 
-    bool arrived = true;
-    if (LAYER_WARPS < WARPS && own_depth && !in.in_cluster()) arrived = in.receive(launch, turn);
-    if (DEPTH * LAYER_WARPS < WARPS && own_depth >= DEPTH) sit_out(DEPTH - 1);
-    else
-      for_width(turn, [&](auto streams) {
-        for_value<DEPTH>(own_depth, [&](auto known_depth) {
-          constexpr int i = decltype(known_depth)::VALUE;
-          if (i == 0) arrived = in.receive(launch, turn);
-          sit_out(i);
-          auto words = layer.run<decltype(streams)::VALUE>(turn, message, own_x, early);
-          if (i == DEPTH - 1) words.each(stored, [&](int which, int at, u32 word) { onward.store(which, at, word); });
-          if (i == DEPTH - 1 && CLUSTER < BLOCKS)
-            words.each(posted, [&](int which, int at, u32 word) { onward.post(which, at, word); });
-          words.each(turn.writes, [&](int which, int at, u32 word) { result[which * Vectors<MESSAGE>::PITCH + at] = word; });
-          sit_out(DEPTH - 1 - i);
-        });
+    bool arrived;
+    for_width(turn, [&](auto streams) {
+      arrived = in.receive_through_l2(launch, turn);
+      if (DEPTH * LAYER_WARPS < WARPS && own_depth >= DEPTH) return sit_out(DEPTH - 1);
+      for_value<DEPTH>(own_depth, [&](auto known_depth) {
+        constexpr int i = decltype(known_depth)::VALUE;
+        if (i == 0) arrived &= in.receive_from_cluster(launch, turn);
+        sit_out(i);
+        auto words = layer.run<decltype(streams)::VALUE>(turn, message, own_x, early);
+        if (i == DEPTH - 1) words.each(stored, [&](int which, int at, u32 word) { onward.store(which, at, word); });
+        if (i == DEPTH - 1 && CLUSTER < BLOCKS)
+          words.each(posted, [&](int which, int at, u32 word) { onward.post(which, at, word); });
+        words.each(turn.writes, [&](int which, int at, u32 word) { result[which * PITCH + at] = word; });
+        sit_out(DEPTH - 1 - i);
       });
+    });
 
     // The last stage's sum is on the path of a sample, so its first layer's warps fetch the relay while the others
     // work. Elsewhere, or through L2, that puts more on the relay's own path than it can make up.
     bool relay_first = DEPTH > 1 && stage && last && relay.in_cluster();
-    if (relay_first && own_depth == 0) arrived &= relay.receive(launch, turn);
+    if (relay_first && own_depth == 0) arrived &= relay.receive_from_cluster(launch, turn);
     __syncthreads();
     return end(turn, places, !stage || relay_first) && arrived;
   }
@@ -151,18 +151,14 @@ struct StageBlock {
     auto onward = out.outlet<TEAM>(turn, output_stream(0), layer.x_word());
     int posted = settled(layer.part ? 0 : turn.writes), stored = settled(onward.in_cluster && !last ? posted : 0);
 
-    bool arrived = true;
-    if (sits_out) {
-      if (!in.in_cluster()) arrived = in.receive(launch, turn);
-      sit_out(PARTS - 1);
-    } else {
-      for_width(turn, [&](auto streams) {
-        arrived = in.receive(launch, turn);
-        auto words = layer.run<decltype(streams)::VALUE>(turn, message, own_x, early);
-        words.each(stored, [&](int which, int at, u32 word) { onward.store(which, at, word); });
-        words.each(posted, [&](int which, int at, u32 word) { onward.post(which, at, word); });
-      });
-    }
+    bool arrived = in.receive_through_l2(launch, turn);
+    for_width(turn, [&](auto streams) {
+      if (sits_out) return sit_out(PARTS - 1);
+      arrived &= in.receive_from_cluster(launch, turn);
+      auto words = layer.run<decltype(streams)::VALUE>(turn, message, own_x, early);
+      words.each(stored, [&](int which, int at, u32 word) { onward.store(which, at, word); });
+      words.each(posted, [&](int which, int at, u32 word) { onward.post(which, at, word); });
+    });
 
     Skips::Places places = skips.places(ring, turn);  // it has time now, and no registers to spare before
     if (LAYER_WARPS < WARPS) __syncthreads();

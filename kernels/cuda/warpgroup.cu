@@ -1,6 +1,6 @@
 // The warpgroup kernel: for thousands of streams on Hopper. Float16, on the tensor cores.
 //
-// A block owns 64 streams, and shares only the weights' copies. Every weight passes from L2 through its shared memory once a
+// A block owns 64 streams, and waits for no other block. Every weight passes from L2 through its shared memory once a
 // step. Activations stay in registers from one product to the next. Its three warpgroups never meet at a barrier:
 //
 //   gates    embeds the sample; for each layer, the gate and the residual product    warpgroup_gates.cuh
@@ -40,14 +40,15 @@ DEVICE void set_up(const Weights& weights, Memory& memory) {
     memory.skip_bias[i] = reduce<L>([&](int layer) { return weights.skip_bias[layer * S + i]; }, Add());
   if (!threadIdx.x) {
     memory.packets.init();
-    for (int i = 0; i < 2; i++) init_barrier(memory.h_written + i, WARPS_A_GROUP), init_barrier(memory.h_read + i, WARPS_A_GROUP);
+    for (int i = 0; i < 2; i++)
+      init_barrier(memory.h_written + i, WARPS_A_GROUP), init_barrier(memory.h_read + i, WARPS_A_GROUP);
     init_barrier(&memory.drawn, WARPS_A_GROUP);
     publish_shared();
   }
-  cluster_sync();
+  __syncthreads();
 }
 
-extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(THREADS, 1) generate(const Launch launch) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch launch) {
   int first = blockIdx.x * STREAMS;
   Block block = {launch, *(Memory*)dynamic_shared_memory(), first, min(launch.count - first, STREAMS)};
   set_up(launch.weights, block.memory);
@@ -63,5 +64,4 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(THREADS, 1) gener
     shrink_registers<24>();
     if (!own_thread()) send_weights(block);
   }
-  cluster_sync();  // no block's shared memory may vanish under another's copies
 }

@@ -48,7 +48,7 @@ static_assert(sizeof(Memory) <= SHARED_BYTES, "the plan is short of room");
 struct Block {
   const Launch& launch;
   Memory& memory;
-  int first, count;  // the last block of a cluster may have none
+  int first, count;
 
   DEVICE int steps_of(int stream) const { return stream < count ? __ldg(&launch.streams[first + stream].steps) : 0; }
   DEVICE int index_of(int stream) const { return stream < count ? first + stream : 0; }

@@ -57,7 +57,8 @@ struct Gates {
       if (left[which] <= 0) continue;
       History history(slot(which), positions[which], layer);
 #pragma unroll
-      for (int half = 0; K > 1 && half < 2; half++) *(uint4*)(history.tap(0) + run_start(half)) = input.run(which, half);
+      for (int half = 0; K > 1 && half < 2; half++)
+        store_streaming((uint4*)(history.tap(0) + run_start(half)), input.run(which, half));
       if (any_overflowed(input.run(which, 0)) | any_overflowed(input.run(which, 1)))
         block.launch.failed[block.first + own_stream(which)] = 1;
       if (left[which] == 1) keep(slot(which).input[layer], input, which);
@@ -67,7 +68,8 @@ struct Gates {
   DEVICE void load_older(int layer) {
     await_copies<1>();
 #pragma unroll
-    for (int i = 0; i < 4 * OLDER; i++) older[i / 4].set_run(i / 2 % 2, i % 2, memory.older[layer % 2][i / 4][i % 4][own_thread()]);
+    for (int i = 0; i < 4 * OLDER; i++)
+      older[i / 4].set_run(i / 2 % 2, i % 2, memory.older[layer % 2][i / 4][i % 4][own_thread()]);
   }
 
   // The early products are those that do not depend on the newest sample.
@@ -78,7 +80,8 @@ struct Gates {
 #pragma unroll
     for (int k = 0; k < 4; k++)
       if (int column = 4 * (packet - OLDER) + k; column < C / 16)
-        product(a, describe<STREAMS>(shared_address(memory.conditioning), column), weights.columns(taken, k), packet || k);
+        product(a, describe<STREAMS>(shared_address(memory.conditioning), column), weights.columns(taken, k),
+                packet || k);
     close_products();
   }
 
@@ -173,7 +176,8 @@ struct Gates {
       embed();
 
 #pragma unroll 1
-      for (int layer = 0; layer + 2 < L; layer += 2) run_layer<true>(even, odd, layer), run_layer<true>(odd, even, layer + 1);
+      for (int layer = 0; layer + 2 < L; layer += 2)
+        run_layer<true>(even, odd, layer), run_layer<true>(odd, even, layer + 1);
       if constexpr (L % 2) run_layer<false>(even, odd, L - 1);
       else run_layer<true>(even, odd, L - 2), run_layer<false>(odd, even, L - 1);
       weights.pass(HEAD_PACKETS);

@@ -59,7 +59,8 @@ struct Outputs {
   DEVICE u32 draw(int which, Dice dice) {
     if constexpr (SAMPLER == SOFTMAX) return choose<OUTPUTS>(which, dice, PROBABILITY_FLOOR);
     int component = COMPONENTS > 1 ? choose<COMPONENTS>(which, dice, 0) : 0;
-    return draw_from_component(pick(which, FIRST_MEAN + component), pick(which, FIRST_MEAN + COMPONENTS + component), dice);
+    return draw_from_component(pick(which, FIRST_MEAN + component), pick(which, FIRST_MEAN + COMPONENTS + component),
+                               dice);
   }
 
   DEVICE void store(int which, float* to) {
@@ -137,7 +138,8 @@ struct SumsAndHead {
   DEVICE void keep(float (&skip)[SKIP_PACKETS][64], int which, int t) {
     Slot& slot = block.slot_of(own_stream(which));
 #pragma unroll
-    for (int i = 0; i < S / 4; i++) slot.skip[run_start(i / RUN) + i % RUN] = skip[i / 32][sum_index(which, i % 32 / RUN, i % RUN)];
+    for (int i = 0; i < S / 4; i++)
+      slot.skip[run_start(i / RUN) + i % RUN] = skip[i / 32][sum_index(which, i % 32 / RUN, i % RUN)];
 #pragma unroll 1
     for (int i = threadIdx.x % 4; i < C; i += 4)
       slot.conditioning[i] = to_float(launch.conditioning_at(block.first + own_stream(which), t)[i]);

@@ -224,6 +224,7 @@ template <typename T> T __shfl_up_sync(u32 mask, T value, int distance) {
 inline void* dynamic_shared_memory() { return emulator::current->block->shared.data(); }
 
 template <typename T> T settled(T value) { return __syncwarp(), value; }
+template <typename T> T* settled_global(T* pointer) { return settled(pointer); }
 
 template <int N> void pin(float (&)[N]) {}
 
@@ -274,8 +275,10 @@ inline int warp_max(int value) {
 
 inline void block_sync() { __syncthreads(); }
 
-// A copy spoils its destination at once, and lands as late as it may.
 inline uint4 load_once(const uint4* from) { return *from; }
+inline void store_streaming(uint4* to, uint4 words) { *to = words; }
+
+// A copy spoils its destination at once, and lands as late as it may.
 inline void start_copy(uint4* to, const uint4* from) {
   *to = {~0u, ~0u, ~0u, ~0u};
   emulator::current->copies.push_back({to, from, emulator::current->groups});
@@ -302,7 +305,6 @@ inline void cluster_sync() {
 }
 inline void init_barrier(u64* barrier, int arrivals = 1) { *(emulator::Mbarrier*)barrier = {0, char(arrivals)}; }
 inline void arrive(u64* barrier) { emulator::count_bytes(barrier, 0, 1); }
-inline void arrive_remote(u32 barrier) { arrive((u64*)emulator::in_cluster(barrier)); }
 inline void expect_bytes(u64* barrier, int bytes) { emulator::count_bytes(barrier, bytes, 1); }
 inline bool phase_ended(u64* barrier, int parity) {
   return emulator::yield(), ((emulator::Mbarrier*)barrier)->phase != parity;
@@ -319,18 +321,17 @@ template <int N> void shrink_registers() {}
 inline void publish_shared() {}
 
 // It lands at once, while a product reads as late as it may: so a place that is released too soon shows.
-template <int BLOCKS> void bulk_copy(void* to, const void* from, int bytes, u64* barrier) {
-  for (int rank = 0; rank < BLOCKS; rank++) {
-    std::memcpy(emulator::in_cluster(remote_address(to, rank)), from, bytes);
-    emulator::count_bytes((u64*)emulator::in_cluster(remote_address(barrier, rank)), -bytes, 0);
-  }
+inline void bulk_copy(void* to, const void* from, int bytes, u64* barrier) {
+  std::memcpy(to, from, bytes);
+  emulator::count_bytes(barrier, -bytes, 0);
 }
 
 inline void begin_products() {}
 inline void close_products() { emulator::current->product_groups++; }
 template <int N> void await_products() {
   auto& products = emulator::current->products;
-  for (; !products.empty() && products[0].group < emulator::current->product_groups - N; products.erase(products.begin()))
+  for (; !products.empty() && products[0].group < emulator::current->product_groups - N;
+       products.erase(products.begin()))
     products[0].run();
 }
 
@@ -364,7 +365,8 @@ template <bool ADDS, int N> void wgmma(float (&sums)[N], uint4 a, u64 b) {
   auto& lanes = emulator::exchange({a.x, a.y, a.z, a.w});
   u32 quad[4][4];
   for (int i = 0; i < 16; i++) quad[i / 4][i % 4] = lanes[threadIdx.x % 32 / 4 * 4 + i / 4][i % 4];
-  emulator::start_product(sums, [quad](int which, int k) { return unpack(quad[k % 8 / 2][which + k / 8 * 2]); }, b, ADDS);
+  emulator::start_product(
+      sums, [quad](int which, int k) { return unpack(quad[k % 8 / 2][which + k / 8 * 2]); }, b, ADDS);
 }
 
 template <bool ADDS, int N> void wgmma(float (&sums)[N], u64 a, u64 b) {

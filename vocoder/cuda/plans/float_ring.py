@@ -12,13 +12,14 @@ from vocoder.model import Shape
 
 THREADS, TILE_ROWS, CHUNK_COLUMNS = 256, 64, 16
 MOST_DEPTH, MOST_TAPS, MOST_ROWS = 4, 8, 1024  # beyond which a thread's sums alone would fill its registers
-STAGE_REGISTERS, HEAD_REGISTERS = 160, 160  # for weights: what the rest of a block's work leaves free without spilling
+REGISTERS = 160  # for weights: what the rest of a block's work leaves free without spilling
+POLLING_REGISTERS = 16  # of those, where it polls L2
 
 # Cycles, fitted to `bench --plans` on the `nv-` shapes. The first three are for 64 x 16 weights, by where they lie.
 FROM_REGISTERS, FROM_SHARED, FROM_L2 = 10, 36, 130
-LAYER = 420  # its shuffles, gate and barrier
+LAYER = 540  # its shuffles, gate and barrier
 HEAD = 1400  # its shuffles, the draw and the embedding
-TURN, POLLS = 900, 1200  # a turn's bookkeeping, and what it adds to collect its messages from L2
+TURN, POLLS = 1100, 1500  # a turn's bookkeeping, and what it adds to collect its messages from L2
 
 
 class FloatRingPlan(LinkedPlan):
@@ -78,18 +79,19 @@ def _plan(shape: Shape, depth: int, rings: Rings) -> Plan:
     limit, past, sums = rings.limits.shared_bytes, depth * (K - 1) * R + C, (4 * depth * H + R + 2 * S) // TILE_ROWS
     room = limit - rings.inbox_bytes(R) - rings.inbox_bytes(S) - 4 * (depth * (2 * R + 3 * H) + S + 2 * past + 16)
     room -= rings.groups * TASK.itemsize
-    registers = STAGE_REGISTERS - 2 * max(sums - 13, 0)
+    free = REGISTERS - POLLING_REGISTERS * rings.polls
+    registers = free - 2 * max(sums - 13, 0)
     for matrix in stage.values():
         registers, room = matrix.place(registers, room)
     head_room = limit - rings.inbox_bytes(S) - rings.inbox_bytes(M) - 4 * (O + 4)
-    room = min(room, *(matrix.place(HEAD_REGISTERS, head_room)[1] for matrix in head.values()))
+    room = min(room, *(matrix.place(free, head_room)[1] for matrix in head.values()))
 
     stages, cycles = L // depth, {name: matrix.cycles() for name, matrix in (stage | head).items()}
     on_the_path = depth * LAYER + cycles["NEWEST"] + cycles["RESIDUAL"]
     hops = NEAR_HOP * (stages + 2) + (FAR_HOP - NEAR_HOP) * rings.far_hops(stages + 2)
     lap = stages * on_the_path + hops + cycles["SKIP"] + cycles["HIDDEN"] + cycles["OUTPUT"] + HEAD
     busiest = max(on_the_path + cycles["SKIP"] + cycles["OLDER"] + cycles["CONDITION"], cycles["OUTPUT"] + HEAD)
-    turn = busiest + TURN + POLLS * (rings.cluster < rings.blocks)
+    turn = busiest + TURN + POLLS * rings.polls
 
     constants = rings.constants(stages * (R + S) + S + M) | {"DEPTH": depth, "TEAM": 1}
     for name, matrix in (stage | head).items():

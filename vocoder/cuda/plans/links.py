@@ -32,6 +32,11 @@ class Rings:
         """Of one ring."""
         return math.ceil(self.streams / max(self.count, 1) / self.group)
 
+    @property
+    def polls(self) -> bool:
+        """Some of its links go through L2."""
+        return self.cluster < self.blocks
+
     def far_hops(self, hops: int) -> int:
         """Of a lap's."""
         clusters = self.blocks // self.cluster

@@ -51,7 +51,7 @@ class Plan:
     kernel: Kernel
     lone_cycles: float  # estimated, for a step of one stream
     full_cycles: float  # the same with every slot busy
-    capacity: int = 1  # streams of a block, or of the blocks that run together
+    capacity: int = 1  # streams of a block
     constants: Mapping[str, int] = dataclasses.field(default_factory=dict)  # for config.h
 
     @property

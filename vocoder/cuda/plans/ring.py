@@ -132,7 +132,7 @@ class _Ring:
 
     def turn_cycles(self) -> float:
         """For which a full group occupies a stage."""
-        polls = POLLS * (self.rings.cluster < self.rings.blocks)
+        polls = POLLS * self.rings.polls
         return self.depth * self._layer_cycles() + self._cycles("SKIP", "OLDER", "CONDITION") + TURN + polls
 
     def plan(self) -> Plan:

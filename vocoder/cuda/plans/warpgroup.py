@@ -8,14 +8,14 @@ import numpy as np
 from vocoder.cuda.plans.plan import HOPPER, Kernel, Limits, Plan, padded, weight_count
 from vocoder.model import Shape
 
-THREADS, STREAMS, WIDTH, CLUSTER = 384, 64, 64, 2
+THREADS, STREAMS, WIDTH = 384, 64, 64
 PACKET_ROWS, PACKET_BYTES = 128, 1 << 14
 MOST_TAPS, MOST_CONDITIONING, MOST_SUMS = 3, 128, 256  # what a warpgroup's registers hold
 
 # Cycles, fitted to `bench --plans` on the `nv-` shapes.
 WEIGHTS_A_CYCLE = 32  # the tensor cores' own rate, for 64 streams
-LAYER, HEAD = 1200, 6000  # for which they stand idle in each
-CROWDING = 0.2  # by which a step lengthens when every SM draws on L2
+LAYER, HEAD = 1300, 8500  # for which they stand idle in each
+CROWDING = 0.18  # by which a step lengthens when every SM is moving histories; a quarter of that when half are
 
 
 class WarpgroupPlan(Plan):
@@ -44,17 +44,16 @@ def warpgroup_plans(shape: Shape, precision: str, streams: int, limits: Limits) 
     vectors = 2 * STREAMS * (C + 2 * (max(K - 1, 1) * R + H)) + 4 * (L * (2 * H + R) + S + M + O + STREAMS * E)
     places = (limits.shared_bytes - vectors - 512) // PACKET_BYTES  # 512 for the barriers and for alignment
     fits = places >= K + 1 + math.ceil(C / 64)
-    on_hopper = limits.capability == HOPPER and CLUSTER in limits.clusters
-    if not (precision == "float16" and on_hopper and takes and fits):
+    if precision != "float16" or limits.capability != HOPPER or not (takes and fits):
         return
     blocks, alone = math.ceil(streams / STREAMS), weight_count(shape) / WEIGHTS_A_CYCLE + L * LAYER + HEAD
     yield WarpgroupPlan(
         summary=f"the warpgroup kernel, {STREAMS} streams an SM",
         precision=precision,
         shape=shape,
-        kernel=Kernel(THREADS, vectors + 512 + places * PACKET_BYTES, CLUSTER, CLUSTER),
+        kernel=Kernel(THREADS, vectors + 512 + places * PACKET_BYTES),
         lone_cycles=alone,
-        full_cycles=alone * math.ceil(blocks / limits.sms) * (1 + CROWDING * min(blocks / limits.sms, 1)),
-        capacity=CLUSTER * STREAMS,
-        constants={"PLACES": places, "GROUP": 8, "CLUSTER": CLUSTER},
+        full_cycles=alone * math.ceil(blocks / limits.sms) * (1 + CROWDING * min(blocks / limits.sms, 1) ** 2),
+        capacity=STREAMS,
+        constants={"PLACES": places, "GROUP": 8},
     )
