@@ -39,6 +39,7 @@ def compile_for(name, limits, precision="float16", streams=None, source=None):
     program, _ = program_for(model_of(name), plan, limits)
     _, report = bindings.compile_cubin(program, compiler_options(program, limits.capability))
     spills = re.findall(r"(\d+) bytes spill stores", report)
+    report = report.replace("warning: Architectures prior to", "")  # that CUDA 13 will drop them
     # ptxas gives a code to its notes, such as that it had to run a warpgroup's products one at a time.
     assert spills and "warning" not in report and "(C7" not in report, report
     return plan.source, sum(map(int, spills))

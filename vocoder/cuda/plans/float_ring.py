@@ -13,7 +13,7 @@ from vocoder.model import Shape
 THREADS, TILE_ROWS, CHUNK_COLUMNS = 256, 64, 16
 MOST_DEPTH, MOST_TAPS, MOST_ROWS = 4, 8, 1024  # beyond which a thread's sums alone would fill its registers
 REGISTERS = 160  # for weights: what the rest of a block's work leaves free without spilling
-POLLING_REGISTERS = 16  # of those, where it polls L2
+POLLING_REGISTERS, STREAMING_REGISTERS = 16, 16  # of those, to poll L2; and if even the head's weights come from it
 
 # Cycles, fitted to `bench --plans` on the `nv-` shapes. The first three are for 64 x 16 weights, by where they lie.
 FROM_REGISTERS, FROM_SHARED, FROM_L2 = 10, 36, 130
@@ -79,11 +79,12 @@ def _plan(shape: Shape, depth: int, rings: Rings) -> Plan:
     limit, past, sums = rings.limits.shared_bytes, depth * (K - 1) * R + C, (4 * depth * H + R + 2 * S) // TILE_ROWS
     room = limit - rings.inbox_bytes(R) - rings.inbox_bytes(S) - 4 * (depth * (2 * R + 3 * H) + S + 2 * past + 16)
     room -= rings.groups * TASK.itemsize
+    head_room = limit - rings.inbox_bytes(S) - rings.inbox_bytes(M) - 4 * (O + 4)
     free = REGISTERS - POLLING_REGISTERS * rings.polls
+    free -= STREAMING_REGISTERS * (4 * M * max(S, O) > 4 * free * THREADS + head_room)
     registers = free - 2 * max(sums - 13, 0)
     for matrix in stage.values():
         registers, room = matrix.place(registers, room)
-    head_room = limit - rings.inbox_bytes(S) - rings.inbox_bytes(M) - 4 * (O + 4)
     room = min(room, *(matrix.place(free, head_room)[1] for matrix in head.values()))
 
     stages, cycles = L // depth, {name: matrix.cycles() for name, matrix in (stage | head).items()}
