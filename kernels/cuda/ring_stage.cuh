@@ -141,8 +141,8 @@ struct StageBlock {
   // the whole team's result, which it collects from the next stage's mailbox.
   DEVICE bool team_turn(const Turn& turn) {
     // Or ptxas keeps what it derives from these in registers, which a team's matrices need.
-    layer.index = settled(layer.index), layer.tile = settled(layer.tile), layer.part = settled(layer.part);
-    skips.first_tile = settled(skips.first_tile);
+    layer.index = settled(layer.index), layer.tile = settled(layer.tile), skips.first_tile = settled(skips.first_tile);
+    if (PARTS > 1) layer.part = settled(layer.part);
     Sums early[2] = {};
     begin(turn, early);
     bool sits_out = LAYER_WARPS < WARPS && settled(depth);

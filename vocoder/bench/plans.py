@@ -46,6 +46,5 @@ def time_plans(
 def _cycles(voice: Vocoder, streams: int, estimate: float, seconds: float, hertz: float) -> int:
     """From the difference between two lengths, which leaves out a call's fixed cost."""
     samples = math.ceil(seconds / 4 * hertz / estimate / voice.hop) * voice.hop
-    speaking_seconds(voice, streams, voice.hop)
-    short, long = (speaking_seconds(voice, streams, count * samples) for count in (1, 3))
+    short, long = (min(speaking_seconds(voice, streams, count * samples) for _ in range(3)) for count in (1, 3))
     return round((long - short) * hertz / (2 * samples))

@@ -17,6 +17,8 @@ from vocoder.scheduler.slots import Slots
 from vocoder.scheduler.tasks import next_tasks
 from vocoder.scheduler.utterance import Call, Utterance
 
+_HAND_OVER = 2e-4  # seconds, in which a reader can take its first chunk before the next round needs the GIL
+
 
 class _Flight(NamedTuple):
     """A round that has begun. Each field but the last two has an entry for each task."""
@@ -94,8 +96,11 @@ class Rounds(threading.Thread):
             return False
         if self._backend.overlaps and self._pace.may_overlap(self._slots.calls, len(flights[0].tasks)):
             self._begin()
+        awaited = _is_first_chunk(flights[0].utterances)
         self._deliver(flights[0])
         flights.popleft()
+        if awaited:
+            time.sleep(_HAND_OVER)
         return True
 
     def _begin(self) -> bool:
@@ -123,9 +128,9 @@ class Rounds(threading.Thread):
         return True
 
     def _steps(self, utterances: list[Utterance]) -> int:
-        count, first = len(utterances), utterances[0]
+        count = len(utterances)
         window = self._backend.most_steps(count)
-        if count == 1 and first.call.live and not first.made:
+        if _is_first_chunk(utterances):
             first_chunk = ((self._timing.delay or 0) + 1) * self._timing.hop
             return self._pace.at_least(first_chunk, count, window)
         return self._pace.steps(count, self._pace.aim(self._slots.calls, queue=bool(self._slots.queue)), window)
@@ -176,3 +181,8 @@ class Rounds(threading.Thread):
         if narrow:
             return VocoderError(f'{message}; load the model with precision="float32" (--precision float32)')
         return VocoderError(f"{message}, and no precision is wider; check the model's weights and the mel's scale")
+
+
+def _is_first_chunk(utterances: list[Utterance]) -> bool:
+    """Whether the round is a lone listener's, who has heard nothing yet."""
+    return len(utterances) == 1 and utterances[0].call.live and not utterances[0].made
