@@ -132,11 +132,15 @@ template <int WORDS> struct Link {
 
   // Each waits until vectors(turn) is full, if the link is of its kind. False if this thread gave up.
   DEVICE bool receive_from_cluster(const Launch& launch, const Turn& turn) const {
-    if constexpr (CLUSTER > 1)
-      if (in_cluster())
-        for (Patience patience; !remote_phase_ended(inbox.barriers + turn.group, turn.t % 2);)
-          if (patience.exhausted(launch)) return false;
-    return true;
+    bool arrived = true;
+    if constexpr (CLUSTER > 1) {
+      Patience patience;
+      while (in_cluster() && !remote_phase_ended(inbox.barriers + turn.group, turn.t % 2) &&
+             (arrived = !patience.exhausted(launch)))
+        continue;
+      acquire_remote();
+    }
+    return arrived;
   }
 
   // The whole block must reach this in one place.

@@ -202,16 +202,20 @@ DEVICE bool phase_ended(u64* barrier, int parity) {
   return ended;
 }
 
-// The same, for bytes from another block. A plain acquire at the cluster's scope would also empty L1.
+// The same, for bytes from another block, which may be read after acquire_remote(). Before CUDA 12.8 there is only a
+// plain acquire at the cluster's scope, which also empties L1.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define REMOTE_ORDER "relaxed"
+DEVICE void acquire_remote() { asm volatile("fence.acquire.sync_restrict::shared::cluster.cluster;" ::: "memory"); }
+#else
+#define REMOTE_ORDER "acquire"
+DEVICE void acquire_remote() {}
+#endif
+
 DEVICE bool remote_phase_ended(u64* barrier, int parity) {
   u32 ended;
-#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
-  asm volatile("{.reg .pred p; mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 p, [%1], %2;"
-               "fence.acquire.sync_restrict::shared::cluster.cluster; selp.b32 %0, 1, 0, p;}"
-#else
-  asm volatile("{.reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2;"
+  asm volatile("{.reg .pred p; mbarrier.try_wait.parity." REMOTE_ORDER ".cluster.shared::cta.b64 p, [%1], %2;"
                "selp.b32 %0, 1, 0, p;}"
-#endif
                : "=r"(ended) : "r"(shared_address(barrier)), "r"(parity) : "memory");
   return ended;
 }

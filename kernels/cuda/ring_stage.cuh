@@ -151,8 +151,9 @@ struct StageBlock {
     auto onward = out.outlet<TEAM>(turn, output_stream(0), layer.x_word());
     int posted = settled(layer.part ? 0 : turn.writes), stored = settled(onward.in_cluster && !last ? posted : 0);
 
-    bool arrived = in.receive_through_l2(launch, turn);
+    bool arrived;
     for_width(turn, [&](auto streams) {
+      arrived = in.receive_through_l2(launch, turn);
       if (sits_out) return sit_out(PARTS - 1);
       arrived &= in.receive_from_cluster(launch, turn);
       auto words = layer.run<decltype(streams)::VALUE>(turn, message, own_x, early);

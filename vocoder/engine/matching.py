@@ -8,7 +8,6 @@ This is the plain version, which the CPU also runs. kernels/cuda/finish.cuh foll
 """
 
 import dataclasses
-import itertools
 import math
 from typing import NamedTuple
 
@@ -115,47 +114,35 @@ class Matching:
 
     def __init__(self, matcher: Matcher) -> None:
         self._matcher, self._framing = matcher, matcher.framing
-        self._held = np.zeros(matcher.framing.held)  # sample t is at t % held
-        self._made = self._given = 0
-        self._dc = 0.0
+        self._held, self._first = np.empty(0), 0  # the newest samples, and the number of the first of them
+        self._given, self._dc = 0, 0.0
 
     def push(self, audio: np.ndarray, mel: np.ndarray, origin: int, *, last: bool) -> np.ndarray:
         """The audio that is final now. `mel` begins at the utterance's frame `origin`; its last frame repeats."""
-        framing, hop, final = self._framing, self._framing.hop, [np.empty(0)]
-        for part in np.split(self._without_dc(audio), range(hop - self._made % hop, len(audio), hop)):
-            self._held.put(np.arange(self._made, self._made + len(part)), part, mode="wrap")
-            self._made += len(part)
-            if self._made % hop == 0:
-                self._match(self._made // hop - 1 - framing.lag, mel, origin)
-                final.append(self._give(self._made - framing.delay * hop))
-        if last:
-            centred_inside = (self._made - framing.start - framing.length // 2) // hop
-            for frame in range(self._made // hop - framing.lag, centred_inside + 1):
-                self._match(frame, mel, origin)
-            final.append(self._give(self._made))
-        return np.concatenate(final).astype(np.float32)
+        framing, hop, before = self._framing, self._framing.hop, self._first + len(self._held)
+        kept, made = self._held[-framing.held :], before + len(audio)
+        self._held, self._first = np.concatenate([kept, self._without_dc(audio)]), before - len(kept)
+        stop = (made - framing.start - framing.length // 2) // hop + 1 if last else 0  # past those centred inside
+        for frame in range(max(before // hop - framing.lag, 0), max(made // hop - framing.lag, stop)):
+            self._match(frame, mel[min(frame - origin, len(mel) - 1)], min((frame + framing.lag + 1) * hop, made))
+        start, self._given = self._given, made if last else max(made // hop - framing.delay, 0) * hop
+        return self._held[start - self._first : self._given - self._first].astype(np.float32)
 
     def _without_dc(self, audio: np.ndarray) -> np.ndarray:
-        rate = self._matcher.dc_rate
-        means = list(itertools.accumulate(audio.tolist(), lambda mean, x: mean + rate * (x - mean), initial=self._dc))
-        self._dc = means[-1]
-        return audio - np.array(means[1:])
+        rate, mean = self._matcher.dc_rate, self._dc
+        means = [mean := mean + rate * (sample - mean) for sample in audio.tolist()]
+        self._dc = mean
+        return audio - np.array(means)
 
-    def _match(self, frame: int, mel: np.ndarray, origin: int) -> None:
-        if frame < 0:
-            return
-        times = np.arange(self._framing.length) + frame * self._framing.hop + self._framing.start
-        seen, inside = times, slice(max(-times[0], 0), max(self._made - times[0], 0))
-        if times[0] < 0 or times[-1] >= self._made:  # reflected at the utterance's ends
-            turn = max(self._made - 1, 1)
-            seen = np.minimum(turn - np.abs(np.abs(times) % (2 * turn) - turn), self._made - 1)
-        samples = self._held[seen % len(self._held)]
-        samples += self._matcher.correction(samples, mel[min(frame - origin, len(mel) - 1)])
-        self._held[times[inside] % len(self._held)] = samples[inside]
-
-    def _give(self, stop: int) -> np.ndarray:
-        start, self._given = self._given, max(stop, self._given)
-        return self._held[np.arange(start, self._given) % len(self._held)]
+    def _match(self, frame: int, values: np.ndarray, made: int) -> None:
+        """As it would be if only so many samples had been made."""
+        start, length = frame * self._framing.hop + self._framing.start, self._framing.length
+        inside = self._held[max(start, 0) - self._first : max(min(start + length, made), 0) - self._first]
+        window = inside
+        if len(inside) < length:  # reflected at the utterance's ends
+            turn, times = max(made - 1, 1), np.abs(np.arange(start, start + length))
+            window = self._held[np.minimum(turn - np.abs(times % (2 * turn) - turn), made - 1) - self._first]
+        inside += self._matcher.correction(window, values)[max(-start, 0) :][: len(inside)]
 
 
 def _spread(filters: np.ndarray) -> np.ndarray:

@@ -309,6 +309,7 @@ inline void expect_bytes(u64* barrier, int bytes) { emulator::count_bytes(barrie
 inline bool phase_ended(u64* barrier, int parity) {
   return emulator::yield(), ((emulator::Mbarrier*)barrier)->phase != parity;
 }
+inline void acquire_remote() {}
 inline bool remote_phase_ended(u64* barrier, int parity) { return phase_ended(barrier, parity); }
 template <typename Words> void store_remote(u32 to, u32 barrier, Words words) {
   *(Words*)emulator::in_cluster(to) = words;
