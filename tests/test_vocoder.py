@@ -173,7 +173,7 @@ def test_two_seconds_at_the_floor_hold_no_burst(device, seeds):
     with Vocoder.load(device=device) as voice:
         audios = voice.synthesize_batch([with_gap(speech)] * seeds, seed=range(seeds))
     assert min(np.abs(audio[-25 * 256 :]).max() for audio in audios) > 0.05
-    assert max(peak_in_gap(audio, 25) for audio in audios) < 0.01
+    assert max(peak_in_gap(audio, 25) for audio in audios) < 10 ** (-70 / 20)
 
 
 @pytest.mark.gpu
