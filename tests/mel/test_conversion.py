@@ -155,3 +155,11 @@ def test_a_streams_error_counts_frames_from_its_start():
     stream.push(mel_in(frames=30))
     with pytest.raises(InputError, match="frame 30 "):
         stream.push(np.full((2, 80), np.nan))
+
+
+@pytest.mark.parametrize("name", ["speecht5", "rayhane"])
+def test_a_loud_low_voice_is_given_no_rumble_below_the_sources_bands(name):
+    hum = np.sin(np.outer(np.arange(22_050) * 2 * np.pi * 105 / 22_050, np.arange(1, 9))).sum(1).astype(np.float32) / 9
+    converted = read_mel(model_for(), analyse(hum, 22_050, RECIPES[name]), recipe=name, layout="frames-first")
+    lowest, fundamental = converted[10:-10, [0, 2]].mean(0)
+    assert lowest < fundamental - 3

@@ -20,6 +20,8 @@ _MISFIT = 0.002  # the variance by which a band's logarithm is not the mean of i
 _PEAKINESS = 0.1  # ln of a band's root mean square over its mean magnitude
 _EMPHASISED_PEAK = 0.55  # of speech, over its peak before. It varies, and erring low errs away from clipping.
 _CREST = 4.1  # ln of a clip's greatest band over the greatest of the bands' means
+# Hz, below which a guess would follow the voice's loudness and be heard as rumble; and the ln by which it is lowered.
+_LOWEST_VOICE, _NO_RUMBLE = 80, 3.0
 _MOST_FREQUENCIES = 1025  # of a covariance, whose size is their square
 
 
@@ -34,7 +36,8 @@ def band_map(source: Recipe, target: Recipe) -> tuple[np.ndarray | None, np.ndar
         return None, typical_logs(target) - typical_logs(source)
     covariance = _covariance(source, source) + _MISFIT * np.eye(source.bins)
     weights = np.linalg.solve(covariance, _covariance(source, target)) * target.power / source.power
-    return weights, typical_logs(target) - typical_logs(source) @ weights
+    unseen_rumble = _shares(target)[0] @ (_frequencies(target) < min(source.fmin, _LOWEST_VOICE))
+    return weights, typical_logs(target) - typical_logs(source) @ weights - target.power * _NO_RUMBLE * unseen_rumble
 
 
 @functools.lru_cache(maxsize=32)
