@@ -113,8 +113,7 @@ class Vocoder:
     @property
     def lookahead(self) -> int:
         """Frames by which a stream's audio trails its mel."""
-        timing = self._engine.timing
-        return timing.ahead + (timing.delay or 0)
+        return self._engine.timing.lookahead
 
     def synthesize(
         self,

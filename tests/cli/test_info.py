@@ -75,3 +75,9 @@ def test_json_gives_numbers_as_numbers(vocoder):
 def test_no_such_file(vocoder):
     status, _, (error,) = vocoder("info", "absent")
     assert status == 2 and "No such file" in error
+
+
+def test_the_lookahead_counts_mel_matching(vocoder):
+    described = [vocoder("info", "--device", "cpu", "--json", flag) for flag in ("--match-mel", "--no-match-mel")]
+    facts = [json.loads(out) for _, out, _ in described]
+    assert [(each["match_mel"], each["lookahead"]) for each in facts] == [(True, 7), (False, 4)]

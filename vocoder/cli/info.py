@@ -21,6 +21,7 @@ from vocoder.cli.messages import say
 from vocoder.cli.options import add_model_options, read_model
 from vocoder.devices import open_engine
 from vocoder.engine.options import check_options
+from vocoder.engine.timing import Timing
 from vocoder.errors import InputError, VocoderError
 from vocoder.files import reading
 from vocoder.formats.contents import file_kind
@@ -102,7 +103,8 @@ def _model(args: argparse.Namespace, model: Model) -> Rows:
     weights = sum(tensor.size for tensor in model.tensors().values())
     facts: dict[str, Any] = {
         "model": args.model, "weights": weights, "description": model.description,
-        "sample_rate": model.sample_rate, "hop": model.hop, "lookahead": model.lookahead, "bins": model.bins,
+        "sample_rate": model.sample_rate, "hop": model.hop, "bins": model.bins,
+        "lookahead": Timing.of(model).lookahead, "match_mel": model.match_mel,
         "layers": shape.L, "taps": shape.K, "max_dilation": max(network.dilations),
         "residual": shape.R, "gate": 2 * shape.H, "skip": shape.S,
         "head": sampler.kind, "outputs": shape.O, "temperature": sampler.temperature, "speakers": model.speakers,
@@ -111,7 +113,8 @@ def _model(args: argparse.Namespace, model: Model) -> Rows:
     yield "model", f"{args.model or 'the shipped voice'}: {weights:,} weights", facts
     if model.description:
         yield "about", "".join(letter if letter.isprintable() else " " for letter in model.description), {}
-    yield "audio", "{sample_rate} Hz, hop {hop}, look-ahead {lookahead} frames".format(**facts), {}
+    audio = "{sample_rate} Hz, hop {hop}, look-ahead {lookahead} frames" + ", with mel matching" * model.match_mel
+    yield "audio", audio.format(**facts), {}
     layers = "{layers} layers, {taps} taps, dilations to {max_dilation}; residual {residual}, gate {gate}, skip {skip}"
     yield "network", layers.format(**facts), {}
     yield "head", "{head}, {outputs} outputs, temperature {temperature:g}".format(**facts), {}

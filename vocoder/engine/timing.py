@@ -28,6 +28,11 @@ class Timing(NamedTuple):
         # With a frame held back, an utterance's end always brings steps, which the delayed audio leaves with.
         return plain._replace(behind=max(plain.behind, framing.lag), ahead=max(plain.ahead, 1), delay=framing.delay)
 
+    @property
+    def lookahead(self) -> int:
+        """By which a stream's audio trails its mel."""
+        return self.ahead + (self.delay or 0)
+
     def audio_after(self, samples: np.ndarray) -> np.ndarray:
         """How much of an utterance's audio is final once the network has made so many samples, and will make more."""
         return samples if self.delay is None else np.maximum(samples // self.hop - self.delay, 0) * self.hop
