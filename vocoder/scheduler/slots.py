@@ -78,10 +78,10 @@ class Slots:
                 self._park(loser)
                 displaced.append(loser)
             self._place(call.waiting.popleft())
+            del self.queue[call]
             if call.waiting:
+                self.queue[call] = None  # its wait begins again, or it would take every slot that it frees
                 heapq.heappush(poorest, (held + 1, place, call))
-            else:
-                del self.queue[call]
         for utterance in displaced:
             self.queue.pop(utterance.call, None)
             self.admit(utterance)
