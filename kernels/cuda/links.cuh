@@ -67,23 +67,22 @@ template <int WORDS> struct alignas(16) Mailbox {
 
 constexpr int INBOXES = CLUSTER > 1 ? GROUPS : 1;
 
-template <int WORDS> struct Inbox {
-  Vectors<WORDS> vectors[INBOXES];
-  u64 barriers[INBOXES];
+template <int WORDS, int PLACES = INBOXES> struct Inbox {
+  Vectors<WORDS> vectors[PLACES];
+  u64 barriers[PLACES];
 
   DEVICE void init() {
-    for (int i = threadIdx.x; i < INBOXES; i += THREADS) init_barrier(barriers + i);
+    for (int i = threadIdx.x; i < PLACES; i += THREADS) init_barrier(barriers + i);
   }
 };
 
-// One thread's way to send a turn's words, from a given word of a given stream on. It goes to the RECEIVERS blocks from
-// `rank` on if they are in this cluster, and otherwise to their mailbox.
+// One thread's way to send a turn's words, from a given word of a given stream on. It goes to the RECEIVERS blocks if
+// they are in this cluster, and otherwise to their mailbox.
 template <int WORDS, int RECEIVERS> struct Outlet {
   bool in_cluster;
-  int rank;
-  u32* words;
-  u64 *barrier, *entries;
+  u64* entries;
   u32 tag;
+  u32 words[RECEIVERS], barriers[RECEIVERS];  // addresses in the cluster
 
   template <typename Words> DEVICE void send(int stream, int at, Words value) const {
     if (in_cluster) store(stream, at, value);
@@ -94,8 +93,7 @@ template <int WORDS, int RECEIVERS> struct Outlet {
     if constexpr (CLUSTER > 1) {
 #pragma unroll
       for (int i = 0; i < RECEIVERS; i++)
-        store_remote(remote_address(words, rank + i) + 4 * (stream * Vectors<WORDS>::PITCH + at),
-                     remote_address(barrier, rank + i), value);
+        store_remote(words[i] + 4 * (stream * Vectors<WORDS>::PITCH + at), barriers[i], value);
     }
   }
 
@@ -107,8 +105,8 @@ template <int WORDS, int RECEIVERS> struct Outlet {
 };
 
 // Both ends of a link describe it alike. Blocks are numbered within their ring.
-template <int WORDS> struct Link {
-  Inbox<WORDS>& inbox;  // every block has it at the same address
+template <int WORDS, int PLACES = INBOXES> struct Link {
+  Inbox<WORDS, PLACES>& inbox;  // every block has it at the same address
   Mailbox<WORDS>& mailbox;
   int from, to;
 
@@ -117,9 +115,15 @@ template <int WORDS> struct Link {
   template <int RECEIVERS = 1> DEVICE Outlet<WORDS, RECEIVERS> outlet(const Turn& turn, int stream, int at) const {
     u64* entries = mailbox.entries[turn.group] + stream * WORDS + at;
     if (CLUSTER == 1 && GROUP > 1 && TEAM == 1) entries = settled_global(entries);  // others lack the registers
-    if (CLUSTER == 1) return {false, 0, nullptr, nullptr, entries, turn.tag};
-    u32* words = settled(vectors(turn)[stream] + at);
-    return {in_cluster(), settled(to % CLUSTER), words, settled(inbox.barriers + turn.group), entries, turn.tag};
+    Outlet<WORDS, RECEIVERS> outlet = {in_cluster(), entries, turn.tag};
+    if constexpr (CLUSTER > 1) {
+#pragma unroll
+      for (int i = 0; i < RECEIVERS; i++) {
+        outlet.words[i] = settled(remote_address(vectors(turn)[stream] + at, to % CLUSTER + i));
+        outlet.barriers[i] = settled(remote_address(inbox.barriers + turn.group, to % CLUSTER + i));
+      }
+    }
+    return outlet;
   }
 
   // Once a turn, and well before receive(), to keep it off the path of a sample.

@@ -19,7 +19,7 @@
 extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(THREADS, 1) generate(const Launch launch) {
   Ring ring(launch);
   if constexpr (CLUSTER > 1) {
-    if (ring.block < HEAD) ring.stage.messages.init(), ring.stage.relay.init();
+    if (ring.block < HEAD) ring.stage.messages.init(), ring.stage.relay.init(), ring.stage.made.init();
     else ring.head.rectified.init(), ring.head.hidden.init();
     cluster_sync();
   }

@@ -33,10 +33,14 @@ constexpr int SKIP_ROOM = DEPTH * Skip::SHARED_SIZE;
 constexpr int HIDDEN_ROOM = HIDDEN_WARPS * Hidden::SHARED_SIZE, OUTPUT_ROOM = OUTPUT_WARPS * Output::SHARED_SIZE;
 constexpr int HEAD_ROOM = HIDDEN_ROOM > OUTPUT_ROOM ? HIDDEN_ROOM : OUTPUT_ROOM;
 
+// A stage keeps the message that each of its layers made. A team in a cluster sends its own to itself, in two places by
+// turns: no block can be two turns ahead of another, since it needs the other's part of the turn between.
+constexpr int MADE = TEAM > 1 && CLUSTER > 1 ? 2 : DEPTH;
+
 struct StageMemory {
   Inbox<MESSAGE> messages;
   Inbox<RELAY> relay;
-  Vectors<MESSAGE> made[DEPTH];
+  Inbox<MESSAGE, MADE> made;
   Sums second_part[2 + RESIDUAL_TILES][PARTS > 1 ? 32 * LAYER_TILES : 1];
   uint4 weights[DEPTH * LAYER_WARPS * LAYER_ROOM + SKIP_WARPS * SKIP_ROOM + 1];
 };
@@ -50,7 +54,7 @@ struct HeadMemory {
 static_assert(sizeof(StageMemory) <= SHARED_BYTES && sizeof(HeadMemory) <= SHARED_BYTES, "the plan is short of room");
 
 struct Mailboxes {
-  Mailbox<MESSAGE> messages[STAGES + 1];  // to each stage; a team also gathers its own result from the next one's
+  Mailbox<MESSAGE> messages[STAGES + 1];  // to each stage; without clusters, a team also reads the next one's
   Mailbox<RELAY> relay[HEAD];             // to each block
   Mailbox<RECTIFIED> rectified;
   Mailbox<HIDDEN> hidden;
@@ -71,6 +75,9 @@ struct Ring : Turns {
 
   DEVICE Link<MESSAGE> messages_to(int to) const {
     return {stage.messages, mailboxes.messages[to], to ? (to - 1) * TEAM : HEAD + 1, to * TEAM};
+  }
+  DEVICE Link<MESSAGE, MADE> within_team(int of) const {
+    return {stage.made, mailboxes.messages[of + 1], of * TEAM, of * TEAM};
   }
   DEVICE Link<RELAY> relay_to(int to) const { return {stage.relay, mailboxes.relay[to], to - TEAM, to}; }
   DEVICE Link<RECTIFIED> to_head() const { return {head.rectified, mailboxes.rectified, HEAD - 1, HEAD}; }

@@ -151,11 +151,11 @@ struct Skips {
     Outlet<RECTIFIED, 1> head;
   };
 
-  DEVICE Places places(const Ring& ring, const Turn& turn) const {
+  DEVICE Places places(const Ring& ring, const Turn& turn, Vectors<MESSAGE>* made) const {
     // The relay is [S / TEAM] floats: [warp][SKIP_TILES][8 pairs of lanes / 4][2].
     int thread = settled(threadIdx.x), word = 2 * (thread / 32 * SKIP_TILES * 8 + thread % 32 / 4);
     return {
-        ring.stage.made[0].input(), ring.relay_to(ring.block).vectors(turn).output(word),
+        made->input(), ring.relay_to(ring.block).vectors(turn).output(word),
         ring.relay_to(ring.block + TEAM < HEAD ? ring.block + TEAM : ring.block).outlet(turn, output_stream(0), word),
         ring.to_head().outlet(turn, output_stream(0), settled(output_word(first_tile)))};
   }

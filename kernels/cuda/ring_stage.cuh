@@ -8,7 +8,7 @@
 
 // Each warp moves one stream's layer inputs to its histories. Every block of a team stores the same values, so that
 // it never reads another's.
-DEVICE void record(const Ring& ring, const Turn& turn, int first_layer) {
+DEVICE void record(const Ring& ring, const Turn& turn, int first_layer, Vectors<MESSAGE>* made) {
   const Launch& launch = ring.launch;
   int thread = settled(threadIdx.x), own = thread / 32,
       lane = thread % 32;  // or its addresses would take registers for good
@@ -16,7 +16,7 @@ DEVICE void record(const Ring& ring, const Turn& turn, int first_layer) {
   if (left <= 0) return;
   for (int i = lane; i < DEPTH * R / 8; i += 32) {
     int depth = i / (R / 8), run = i % (R / 8);
-    uint4 x = ((const uint4*)ring.stage.made[depth][own])[run];
+    uint4 x = ((const uint4*)made[depth][own])[run];
     if (any_overflowed(x) && first_layer + depth < LAYERS) launch.failed[stream] = 1;
     History history = ring.history(stream, turn.t, first_layer + depth);
     if (K > 1) ((uint4*)history.tap(0))[run] = x;
@@ -30,7 +30,7 @@ DEVICE void record(const Ring& ring, const Turn& turn, int first_layer) {
   for (int i = lane; i < DEPTH * MESSAGE; i += 32) {
     int depth = i / MESSAGE, at = i % MESSAGE, layer = first_layer + depth;
     float* to = at < R / 2 ? slot.input[layer] + 2 * at : slot.gated[layer] + 2 * at - R;
-    *(float2*)to = unpack(ring.stage.made[depth][own][at]);
+    *(float2*)to = unpack(made[depth][own][at]);
   }
   for (int i = lane; ring.block == 0 && i < CONDITIONING; i += 32)
     slot.conditioning[i] = to_float(launch.conditioning_at(stream, turn.t)[i]);
@@ -88,12 +88,12 @@ struct StageBlock {
     if (has_layer) layer.prepare(ring, turn, early);
   }
 
-  DEVICE bool end(const Turn& turn, const Skips::Places& places, bool has_relay) const {
+  DEVICE bool end(const Turn& turn, Vectors<MESSAGE>* made, const Skips::Places& places, bool has_relay) const {
     Sums sums[SKIP_TILES] = {};
     if (has_skips) skips.multiply(turn, places, sums);
     bool arrived = has_relay || relay.receive(launch, turn);
     if (has_skips) skips.pass_on(ring, turn, places, sums);
-    record(ring, turn, stage * DEPTH);
+    record(ring, turn, stage * DEPTH, made);
     return arrived;
   }
 
@@ -102,13 +102,14 @@ struct StageBlock {
     Sums early[2] = {};
     begin(turn, early);
     int own_depth = settled(depth);
-    Vectors<MESSAGE>& source = depth && has_layer ? memory.made[depth - 1] : in.vectors(turn);
+    Vectors<MESSAGE>* made = memory.made.vectors;
+    Vectors<MESSAGE>& source = depth && has_layer ? made[depth - 1] : in.vectors(turn);
     const uint4* message = source.input();
     const u32* own_x = source.output(layer.x_word());
-    u32* result = memory.made[has_layer ? depth : 0].output(layer.x_word());
+    u32* result = made[has_layer ? depth : 0].output(layer.x_word());
     constexpr int PITCH = Vectors<MESSAGE>::PITCH;  // between its two streams
     auto onward = out.outlet(turn, output_stream(0), layer.x_word());
-    Skips::Places places = skips.places(ring, turn);
+    Skips::Places places = skips.places(ring, turn, made);
     int stored = settled(onward.in_cluster && !last ? turn.writes : 0);
     int posted = settled(!onward.in_cluster && !last ? turn.writes : 0);
 
@@ -134,22 +135,34 @@ struct StageBlock {
     bool relay_first = DEPTH > 1 && stage && last && relay.in_cluster();
     if (relay_first && own_depth == 0) arrived &= relay.receive_from_cluster(launch, turn);
     __syncthreads();
-    return end(turn, places, !stage || relay_first) && arrived;
+    return end(turn, made, places, !stage || relay_first) && arrived;
+  }
+
+  // The turn as a team's own link sees it, to which its two places are two groups.
+  DEVICE Turn by_turns(Turn turn) const {
+    int taken = turn.t * ((ring.count + GROUP - 1) / GROUP) + turn.group;
+    if (CLUSTER > 1) turn.t = taken / 2, turn.group = taken % 2;
+    return turn;
   }
 
   // The block has some rows of one layer. A barrier joins its PARTS. For the skip products and the histories it needs
-  // the whole team's result, which it collects from the next stage's mailbox.
+  // the whole team's result: in a cluster the team sends it to itself, and otherwise reads the next stage's mailbox.
   DEVICE bool team_turn(const Turn& turn) {
     // Or ptxas keeps what it derives from these in registers, which a team's matrices need.
-    layer.index = settled(layer.index), layer.tile = settled(layer.tile), skips.first_tile = settled(skips.first_tile);
+    layer.index = stage = settled(stage), layer.tile = settled(layer.tile);
+    skips.first_tile = settled(skips.first_tile);
     if (PARTS > 1) layer.part = settled(layer.part);
+    Link<MESSAGE, MADE> team = ring.within_team(stage);
+    team.expect(by_turns(turn));
     Sums early[2] = {};
     begin(turn, early);
     bool sits_out = LAYER_WARPS < WARPS && settled(depth);
     const uint4* message = in.vectors(turn).input();
     const u32* own_x = in.vectors(turn).output(layer.x_word());
     auto onward = out.outlet<TEAM>(turn, output_stream(0), layer.x_word());
-    int posted = settled(layer.part ? 0 : turn.writes), stored = settled(onward.in_cluster && !last ? posted : 0);
+    if (CLUSTER > 1) onward.entries = settled_global(onward.entries);
+    int kept = PARTS == 1 ? turn.writes : settled(layer.part ? 0 : turn.writes);
+    int sent = settled(CLUSTER > 1 && last ? 0 : kept);
 
     bool arrived;
     for_width(turn, [&](auto streams) {
@@ -157,14 +170,17 @@ struct StageBlock {
       if (sits_out) return sit_out(PARTS - 1);
       arrived &= in.receive_from_cluster(launch, turn);
       auto words = layer.run<decltype(streams)::VALUE>(turn, message, own_x, early);
-      words.each(stored, [&](int which, int at, u32 word) { onward.store(which, at, word); });
-      words.each(posted, [&](int which, int at, u32 word) { onward.post(which, at, word); });
+      if (onward.in_cluster) words.each(sent, [&](int which, int at, u32 word) { onward.store(which, at, word); });
+      else words.each(sent, [&](int which, int at, u32 word) { onward.post(which, at, word); });
+      auto back = team.outlet<TEAM>(by_turns(turn), output_stream(0), layer.x_word());
+      words.each(kept, [&](int which, int at, u32 word) { back.store(which, at, word); });
     });
 
-    Skips::Places places = skips.places(ring, turn);  // it has time now, and no registers to spare before
+    Vectors<MESSAGE>* made = &team.vectors(by_turns(turn));
+    Skips::Places places = skips.places(ring, turn, made);  // it has time now, and no registers to spare before
     if (LAYER_WARPS < WARPS) __syncthreads();
-    arrived &= out.mailbox.collect(launch, turn, memory.made[0]);
-    return end(turn, places, !stage) && arrived;
+    arrived &= team.receive(launch, by_turns(turn));
+    return end(turn, made, places, !stage) && arrived;
   }
 };
 

@@ -102,6 +102,8 @@ CASES = {
         shared_bytes=28 * 1024,
     ),
     "ring of teams across clusters": ring(small_model(L=3, K=1, S=300, M=260), 2, team=2, cluster=4, clusters={4: 2}),
+    # An odd number of groups, so that each one's result changes places from step to step.
+    "ring of teams with three groups": ring(small_model(L=1, H=64), 17, team=2, parts=2, cluster=4, clusters={4: 1}),
     "ring of teams in two parts": ring(small_model(L=2, R=100, H=40, **LOGISTIC), 2, team=2, parts=2, sms=6),
     "float ring in one cluster": float_ring(small_model(L=2, S=256, O=256, **PRIMED), 3, cluster=4, clusters={4: 1}),
     "float ring through L2": float_ring(with_every_stage(small_model(L=3, **LOGISTIC)), 3, depth=2, sms=8),

@@ -43,8 +43,7 @@ class Rings:
         return hops if self.cluster == 1 else clusters * (clusters > 1)
 
     def inbox_bytes(self, words: int) -> int:
-        count = self.groups if self.cluster > 1 else 1
-        return count * vectors_bytes(words, self.group) + round_up(8 * count, 16)
+        return inbox_bytes(words, self.group, self.groups if self.cluster > 1 else 1)
 
     def constants(self, mailbox_words: int) -> dict[str, int]:
         sizes = {"BLOCKS": self.blocks, "CLUSTER": self.cluster, "GROUP": self.group, "GROUPS": self.groups}
@@ -69,6 +68,10 @@ class LinkedPlan(Plan):
 
     def spread(self, streams: int) -> int:
         return math.ceil(streams / self.rings)  # narrow groups, and few of them, are the fastest
+
+
+def inbox_bytes(words: int, group: int, places: int) -> int:
+    return places * vectors_bytes(words, group) + round_up(8 * places, 16)
 
 
 def layers_an_sm(depth: int) -> str:

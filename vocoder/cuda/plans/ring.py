@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vocoder.cuda.plans.links import FAR_HOP, NEAR_HOP, LinkedPlan, Rings, layers_an_sm
+from vocoder.cuda.plans.links import FAR_HOP, NEAR_HOP, LinkedPlan, Rings, inbox_bytes, layers_an_sm
 from vocoder.cuda.plans.mma import CHUNK_BYTES, CHUNK_REGISTERS, GROUP, MMA_CYCLES, WARPS, MmaPlan, takes_mma
 from vocoder.cuda.plans.plan import Kernel, Limits, Plan, round_up, vectors_bytes
 from vocoder.model import Network, Shape
@@ -107,7 +107,7 @@ class _Ring:
         }
         self.message, self.relay = (R + H) // 2, S // team
         stage_bytes = rings.inbox_bytes(self.message) + rings.inbox_bytes(self.relay)
-        stage_bytes += self.depth * vectors_bytes(self.message, GROUP)
+        stage_bytes += inbox_bytes(self.message, GROUP, 2 if team > 1 and cluster > 1 else self.depth)
         stage_bytes += 16 * (2 + R // H) * (16 * self.layer_warps if parts > 1 else 1)
         head_bytes = rings.inbox_bytes(S // 2) + rings.inbox_bytes(M // 2) + vectors_bytes(O, GROUP)
         stage_registers = STAGE_REGISTERS - TILE_COST * max(R // H + skip_tiles - 3, 0) - VERY_WIDE_COST * (R > 128)
@@ -126,7 +126,8 @@ class _Ring:
     def lap_cycles(self) -> float:
         """One sample of one stream."""
         hops = (NEAR_HOP + EACH_FURTHER_RECEIVER * (self.team - 1)) * (self.stages + 2)
-        hops += (FAR_HOP - NEAR_HOP) * self.rings.far_hops(self.stages + 2) + FAR_HOP * (self.team > 1)
+        hops += (FAR_HOP - NEAR_HOP) * self.rings.far_hops(self.stages + 2)
+        hops += (NEAR_HOP if self.rings.cluster > 1 else FAR_HOP) * (self.team > 1)  # the last team's, to itself
         head = HEAD + self._cycles("HIDDEN") + self._cycles("OUTPUT")
         return self.shape.L * self._layer_cycles() + hops + self._cycles("SKIP") + head
 
