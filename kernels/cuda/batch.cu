@@ -11,7 +11,6 @@
 //   phase B(l)     older taps and conditioning of l+1  residual product of h[l]: x[l+1]
 //
 // A barrier ends each phase and protects what it wrote. Then all eight warps compute the head and draw the samples.
-#include "around.cuh"
 #include "layer.cuh"
 #include "sampling.cuh"
 

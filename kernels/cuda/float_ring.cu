@@ -10,7 +10,6 @@
 //      the last layer the message.
 //   3. Off the sample's path: the skip products with their relay, and the histories.
 // The barrier that ends a turn protects what was fetched, and is where a block agrees to leave if a wait has expired.
-#include "around.cuh"
 #include "float_matrix.cuh"
 #include "links.cuh"
 #include "sampling.cuh"

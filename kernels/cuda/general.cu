@@ -3,7 +3,6 @@
 // A block owns one stream, and waits for no other block. Matrices are row-major and are read from L2 at every step;
 // LANES threads share each row. Activations are floats, and live in the slot, so no width is too large. A barrier
 // follows each product, and protects the vector that it wrote.
-#include "around.cuh"
 #include "sampling.cuh"
 
 constexpr int LANES = R >= 256 ? 32 : 8, ROWS_AT_ONCE = THREADS / LANES;

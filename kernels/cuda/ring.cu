@@ -12,7 +12,6 @@
 //
 // The barrier that ends a turn makes the history visible to the next step, frees the messages, and is where a block
 // agrees to leave if a wait has expired.
-#include "around.cuh"
 #include "ring_head.cuh"
 #include "ring_stage.cuh"
 

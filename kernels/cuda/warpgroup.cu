@@ -8,7 +8,6 @@
 //   sender   one thread, which copies the weights in as places come free             packets.cuh
 //
 // The gates hand each layer's h to the sums, and the sums hand back the samples, through shared memory.
-#include "around.cuh"
 #include "warpgroup_gates.cuh"
 #include "warpgroup_sums.cuh"
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,7 +11,7 @@ from vocoder import Vocoder
 from vocoder.bench import speed
 from vocoder.checks import TOLERANCES, check_engine, steps_to_check
 from vocoder.cuda import PersistentWaveNet, bindings
-from vocoder.cuda.backend import program_for
+from vocoder.cuda.backend import programs_for
 from vocoder.cuda.cache import compiler_options
 from vocoder.cuda.driver import pretending
 from vocoder.cuda.plans import Limits, choose_plan, default_precision, default_streams, ranked_plans
@@ -36,8 +37,10 @@ def compile_for(name, limits, precision="float16", streams=None, source=None):
     shape = model_of(name).network.shape
     plans = ranked_plans(shape, precision, streams or default_streams(shape, precision, limits), limits)
     plan = next(plan for plan in plans if source in (None, plan.source))
-    program, _ = program_for(model_of(name), plan, limits)
-    _, report = bindings.compile_cubin(program, compiler_options(program, limits.capability))
+    sources = [program.source for program in programs_for(model_of(name), plan, limits)]
+    options = [compiler_options(source, limits.capability) for source in sources]
+    with ThreadPoolExecutor() as pool:
+        report = "".join(report for _, report in pool.map(bindings.compile_cubin, sources, options))
     spills = re.findall(r"(\d+) bytes spill stores", report)
     report = report.replace("warning: Architectures prior to", "")  # that CUDA 13 will drop them
     # ptxas gives a code to its notes, such as that it had to run a warpgroup's products one at a time.

@@ -7,7 +7,7 @@ from typing import Any
 
 from vocoder.bench.speed import check, speaking_seconds
 from vocoder.cpu.cores import usable_cores
-from vocoder.cuda.backend import CudaBackend, program_for
+from vocoder.cuda.backend import CudaBackend, programs_for
 from vocoder.cuda.driver import open_gpu
 from vocoder.cuda.plans import default_precision, default_streams, ranked_plans
 from vocoder.model import Model
@@ -29,7 +29,8 @@ def time_plans(
     plans = ranked_plans(shape, precision, slots, gpu.limits)[:MOST_PLANS]
     plans = [plan for plan in plans if plan.full_cycles < _WORTH_TIMING * plans[0].full_cycles]
     with ThreadPoolExecutor(usable_cores()) as pool:
-        list(pool.map(lambda plan: gpu.compile(program_for(model, plan, gpu.limits)[0]), plans))
+        sources = [program.source for plan in plans for program in programs_for(model, plan, gpu.limits)]
+        list(pool.map(gpu.compile, sources))
     for plan in plans:
         backend = CudaBackend(model, open_gpu(device), precision, slots, lambda *_, plan=plan: plan)
         with Vocoder(Engine(backend)) as voice:

@@ -12,7 +12,7 @@ from vocoder.cuda.driver import Gpu
 from vocoder.cuda.dump import state_buffers, weight_buffers
 from vocoder.cuda.finisher import Finisher
 from vocoder.cuda.plans import Kernel, Limits, Plan, choose_plan, default_precision, default_streams
-from vocoder.cuda.source import CLEARING_BLOCKS, SIDE_THREADS, Source, model_source
+from vocoder.cuda.source import CLEARING_BLOCKS, SIDE_THREADS, Program, model_config, read_source
 from vocoder.cuda.staging import PINNED, SOURCE, STAGED, Staging
 from vocoder.cuda.storage import LAUNCH, Storage
 from vocoder.engine.backend import AUDIBLE, FIRST, TASK, Backend, Buffer, Outcome, Round
@@ -29,10 +29,13 @@ PATIENCE, WATCHED_PATIENCE = 5.0, 1.5  # seconds. Windows resets a GPU whose lau
 Planner = Callable[[Shape, str, int, Limits], Plan]
 
 
-def program_for(model: Model, plan: Plan, limits: Limits) -> tuple[Source, dict[str, Kernel]]:
-    finisher, kernels = Finisher(model, limits), conditioner_kernels(model, plan.precision, limits)
-    kernels |= {"clear": Kernel(SIDE_THREADS), "generate": plan.kernel, "finish": finisher.kernel}
-    return model_source(Storage(model, plan), kernels, finisher.constants), kernels
+def programs_for(model: Model, plan: Plan, limits: Limits) -> tuple[Program, Program]:
+    """The network's kernel, and those around it. Each takes seconds to compile, so they are kept apart."""
+    finisher, around = Finisher(model, limits), conditioner_kernels(model, plan.precision, limits)
+    around |= {"clear": Kernel(SIDE_THREADS), "finish": finisher.kernel}
+    config = model_config(Storage(model, plan), around, finisher.constants)
+    network = read_source(plan.source, config, plan.architecture_suffix)
+    return Program(network, {"generate": plan.kernel}), Program(read_source("around", config), around)
 
 
 class CudaBackend(Backend):
@@ -52,7 +55,7 @@ class CudaBackend(Backend):
                 while not slots and self.slots > 1 and self._device_bytes() > gpu.free_bytes() // 2:
                     self._plan_for(self.slots // 2)
                 self._allocate()
-                gpu.load(*program_for(model, self.plan, gpu.limits))
+                gpu.load(programs_for(model, self.plan, gpu.limits))
                 self._try_out()
         except BaseException:
             self.close()

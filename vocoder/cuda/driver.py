@@ -7,6 +7,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from vocoder.cuda.cache import cubin_for
 from vocoder.cuda.diagnosis import compiler_target, pycuda
 from vocoder.cuda.plans import Kernel, Limits
 from vocoder.cuda.plans.plan import HOPPER
-from vocoder.cuda.source import Source, read_source
+from vocoder.cuda.source import Program, Source, read_source
 from vocoder.errors import InputError, VocoderError
 
 NON_BLOCKING_STREAM, NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 1, 14  # PyCUDA has names for neither
@@ -92,6 +93,20 @@ def _limits(index: int) -> Limits:
             probe.unload()
         sms, hertz = device.multiprocessor_count, 1e3 * device.clock_rate
         return Limits(device.name(), capability, sms, shared_bytes, clusters, hertz, watchdog)
+
+
+def _in_background(compiler: Callable[[Source], bytes], source: Source) -> Future[bytes]:
+    """On a plain thread, since an executor refuses work once the main thread has ended."""
+    future: Future[bytes] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(compiler(source))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="vocoder-compiler").start()
+    return future
 
 
 def open_gpu(device: str) -> "Gpu":
@@ -178,15 +193,10 @@ class Gpu:
     def compile(self, source: Source) -> bytes:
         return cubin_for(source, compiler_target(self.limits.name, self.limits.capability))
 
-    def load(self, source: Source, kernels: Mapping[str, Kernel]) -> None:
-        cubin = self.compile(source)
-        module = self._cuda.module_from_buffer(cubin)
-        for name, kernel in kernels.items():
-            if kernel.cooperative:
-                self._raw = raw = bindings.RawKernel(cubin, name, kernel)
-                self._launchers[name] = functools.partial(raw.launch_cooperatively, self._stream().handle)
-            else:
-                self._launchers[name] = self._launcher(module.get_function(name), kernel)
+    def load(self, programs: Sequence[Program]) -> None:
+        cubins = [_in_background(self.compile, program.source) for program in programs]
+        for cubin, program in zip(cubins, programs, strict=True):
+            self._load_kernels(cubin.result(), program.kernels)
 
     def launch(self, kernel: str, argument: np.ndarray, grid: tuple[int, int]) -> None:
         """A kernel takes one structure, by value."""
@@ -206,6 +216,15 @@ class Gpu:
                 # PyCUDA frees these when they are dropped, but only if the context is current.
                 self._launchers.clear()
                 self._queues.clear()
+
+    def _load_kernels(self, cubin: bytes, kernels: Mapping[str, Kernel]) -> None:
+        module = self._cuda.module_from_buffer(cubin)
+        for name, kernel in kernels.items():
+            if kernel.cooperative:
+                self._raw = raw = bindings.RawKernel(cubin, name, kernel)
+                self._launchers[name] = functools.partial(raw.launch_cooperatively, self._stream().handle)
+            else:
+                self._launchers[name] = self._launcher(module.get_function(name), kernel)
 
     def _stream(self, queue: int = 0) -> Any:
         return self._queues[queue][0]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vocoder.cuda.plans import Kernel
 from vocoder.cuda.storage import Storage
 from vocoder.engine.sampling import LOGISTIC_MARGIN
 from vocoder.files import shipped
@@ -20,14 +21,19 @@ class Source(NamedTuple):
     architecture_suffix: str = ""
 
 
-def read_source(kernel: str, config: str = "") -> Source:
+class Program(NamedTuple):
+    source: Source
+    kernels: Mapping[str, Kernel]
+
+
+def read_source(kernel: str, config: str = "", architecture_suffix: str = "") -> Source:
     folder, main = shipped("kernels") / "cuda", f"{kernel}.cu"
     files = {path.name: path.read_text("utf-8") for path in (folder / main, *sorted(folder.glob("*.cuh")))}
-    return Source(main, files | {"config.h": config})
+    return Source(main, files | {"config.h": config}, architecture_suffix)
 
 
-def model_source(storage: Storage, kernels: Iterable[str], constants: Mapping[str, float]) -> Source:
-    """With the kernels of those names, and with `constants` besides the plan's and the model's."""
+def model_config(storage: Storage, kernels: Iterable[str], constants: Mapping[str, float]) -> str:
+    """config.h, for the kernels of those names, with `constants` besides the plan's and the model's."""
     model, plan = storage.model, storage.plan
     network, sampler, decoder = model.network, model.network.sampler, model.decoder
     shape = network.shape
@@ -64,7 +70,7 @@ def model_source(storage: Storage, kernels: Iterable[str], constants: Mapping[st
         f"#define MATCHED {model.match_mel:d}",
         *(f"#define USES_{name}" for name in kernels),
     ]  # fmt: skip
-    return read_source(plan.source, "\n".join(lines) + "\n")._replace(architecture_suffix=plan.architecture_suffix)
+    return "\n".join(lines) + "\n"
 
 
 def _table(name: str, values: Sequence[int]) -> str:

@@ -5,6 +5,7 @@ import ctypes
 import shutil
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +22,21 @@ FLAGS += ["-fsanitize=alignment,bounds", "-fno-sanitize-recover"]
 GUARD = 256
 
 
+def build(program):
+    entries = "".join(ENTRY.replace("NAME", name) for name in program.kernels)
+    with tempfile.TemporaryDirectory() as folder:
+        files = {**program.source.files, "ptx.cuh": Path(__file__).with_name("ptx.cuh").read_text()}
+        for name, text in (files | {"main.cpp": files[program.source.main] + entries}).items():
+            Path(folder, name).write_text(text)
+        subprocess.run(["g++", *FLAGS, "main.cpp", "-o", "kernel.so"], cwd=folder, check=True)
+        return ctypes.CDLL(f"{folder}/kernel.so")
+
+
 class EmulatedGpu(Gpu):
     def __init__(self, limits):
         if not shutil.which("g++"):
             pytest.skip("the emulator needs g++")
-        self.index, self.limits, self.allocations = 0, limits, []
+        self.index, self.limits, self.allocations, self._kernels = 0, limits, [], {}
 
     def active(self):
         return contextlib.nullcontext()
@@ -68,20 +79,15 @@ class EmulatedGpu(Gpu):
     def wait(self, queue=0):
         assert all((memory[:GUARD] == 0xFF).all() and (memory[-GUARD:] == 0xFF).all() for memory in self.allocations)
 
-    def load(self, source, kernels):
-        entries = "".join(ENTRY.replace("NAME", name) for name in kernels)
-        with tempfile.TemporaryDirectory() as folder:
-            files = {**source.files, "ptx.cuh": Path(__file__).with_name("ptx.cuh").read_text()}
-            for name, text in (files | {"main.cpp": files[source.main] + entries}).items():
-                Path(folder, name).write_text(text)
-            subprocess.run(["g++", *FLAGS, "main.cpp", "-o", "kernel.so"], cwd=folder, check=True)
-            self._library = ctypes.CDLL(f"{folder}/kernel.so")
-        self._kernels = kernels
+    def load(self, programs):
+        with ThreadPoolExecutor() as pool:
+            for program, library in zip(programs, pool.map(build, programs), strict=True):
+                self._kernels |= {name: (library, kernel) for name, kernel in program.kernels.items()}
 
-    def launch(self, kernel, argument, grid):
-        assert argument.nbytes == ctypes.c_int.in_dll(self._library, f"size_of_{kernel}").value
-        entry = getattr(self._library, f"run_{kernel}")
-        self._library.emulate(entry, ctypes.c_void_p(argument.ctypes.data), *grid, *self._kernels[kernel])
+    def launch(self, name, argument, grid):
+        library, kernel = self._kernels[name]
+        assert argument.nbytes == ctypes.c_int.in_dll(library, f"size_of_{name}").value
+        library.emulate(getattr(library, f"run_{name}"), ctypes.c_void_p(argument.ctypes.data), *grid, *kernel)
 
     def close(self):
         self.allocations = []

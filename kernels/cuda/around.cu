@@ -1,5 +1,4 @@
 // The kernels that run before and after the network's. config.h says which of them a model needs.
-#pragma once
 #include "conditioner.cuh"
 #include "finish.cuh"
 #include "gather.cuh"
