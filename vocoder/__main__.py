@@ -6,7 +6,8 @@ from vocoder.cli import main
 
 def run() -> None:
     status = main()
-    gc.freeze()  # the collection at exit would take a tenth of a short run
+    if "pycuda" not in sys.modules:  # whose destructors must run
+        gc.freeze()  # the collection at exit would take a tenth of a short run
     sys.exit(status)
 
 
