@@ -96,6 +96,22 @@ def test_each_item_fails_alone_and_progress_adds_up(model, watched):
     assert all(np.array_equal(audio, voice.synthesize(mel, seed=seed)) for seed, audio in results.items())
 
 
+def test_results_leave_as_fast_as_mels_are_drawn(model, monkeypatch):
+    monkeypatch.setattr(batch, "_GROUP", 2)
+    monkeypatch.setattr(batch, "_MOST_WAITING", 2)
+    mel, drawn = Mel(model, mel_of(model, 2)), []
+
+    def items():
+        for seed in range(200):
+            drawn.append(seed)
+            yield seed, mel, Sampling(seed, 1.0)
+
+    with voice_on(Instant(model, 32)) as voice:
+        held = [len(drawn) - given for given, _ in enumerate(batch.run_batch(voice.engine, items(), parallel=True))]
+    assert len(held) == 200
+    assert max(held) <= 32 + 2 + 2  # the slots, those that wait for one, and a group
+
+
 def test_ten_thousand_mels(model):
     backend = Instant(model, 64)
     with voice_on(backend) as voice:

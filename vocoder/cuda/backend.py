@@ -21,7 +21,7 @@ from vocoder.errors import VocoderError
 from vocoder.model import Model, Shape
 
 LONGEST_WINDOW = 4096  # steps
-LAUNCH_CYCLES = 300e6  # about a sixth of a second: short enough for Ctrl-C and for a desktop's watchdog
+LAUNCH_CYCLES = 400e6  # about a fifth of a second: short enough for Ctrl-C and for a desktop's watchdog
 WINDOW_BYTES, PINNED_BYTES = 1 << 32, 150 << 20  # for all streams: on the device, and for each launch in flight
 OUTPUTS_BYTES = 1 << 26
 PATIENCE, WATCHED_PATIENCE = 5.0, 1.5  # seconds. Windows resets a GPU whose launch lasts 2

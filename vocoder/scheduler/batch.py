@@ -58,8 +58,9 @@ def run_batch(
                 made = finished + sum(take.samples() for take in begun.values())
                 progress(made - reported)
                 reported = made
-            # Feeding the engine comes first, so that the caller's work on the results overlaps the last of its own.
-            for _ in range(len(ended) - scheduler.slots if fresh else min(len(ended), _GROUP)):
+            # One leaves for each that begins. More would starve the engine, and fewer would hold memory: new pages
+            # take longer to get than to fill.
+            for _ in range(min(len(ended), len(fresh) or _GROUP)):
                 take = ended.popleft()
                 if (outcome := take.result.accept(take)) is not None:
                     yield take.result.key, outcome

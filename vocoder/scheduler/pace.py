@@ -17,7 +17,7 @@ class Aim(NamedTuple):
 
 STREAMING = Aim(0.003, 25e-6)  # while a stream is open
 SHARED = Aim(0.010, 5e-6)  # while utterances come and go: each waits for a round's end, or leaves its slot idle to it
-ALONE = Aim(0.050, 25e-6)
+ALONE = Aim(0.050, 50e-6)
 
 _COMPANY = 1.0  # seconds after two calls last met, during which more are expected
 _CROWD = 128  # tasks, from which the host's share of a round is worth hiding at any price in delay
