@@ -6,8 +6,7 @@ from vocoder.cli import main
 
 def run() -> None:
     status = main()
-    if "pycuda" not in sys.modules:  # whose destructors must run
-        gc.freeze()  # the collection at exit would take a tenth of a short run
+    gc.freeze()  # the collection at exit would take a tenth of a short run
     sys.exit(status)
 
 
