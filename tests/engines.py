@@ -14,7 +14,7 @@ def backend_of(engine):
 def run_in_step(engine, mels, cuts, audible=False, samplings=None, **arrays):
     """Runs the mels together, in slots 0 on, up to each cut in turn. `arrays` have a row for each mel.
 
-    Returns their audio and their errors. By default, a mel's place in the list is its seed.
+    Cuts are in samples. Returns their audio and their errors. By default, a mel's place in the list is its seed.
     """
     audio = np.zeros((len(mels), cuts[-1]), np.float32)
     with engine.call() as call:

@@ -9,6 +9,7 @@ import numpy as np
 
 from vocoder.engine import sampling
 from vocoder.engine.backend import Arrays
+from vocoder.engine.coding import decode
 from vocoder.engine.matching import Matcher, Matching
 from vocoder.engine.options import Sampling
 from vocoder.engine.reference import ReferenceBackend
@@ -38,7 +39,7 @@ def steps_to_check(model: Model) -> int:
 def wrong_draws(
     sampler: Sampler, outputs: np.ndarray, draws: np.ndarray, temperature: float, samples: np.ndarray, tolerance: float
 ) -> np.ndarray:
-    """The steps whose sample is not what their random number selects from any outputs within rounding of these."""
+    """The samples that are not what their random numbers select from any outputs within rounding of these."""
     outputs = outputs.astype(np.float64)
     slack = tolerance * np.abs(outputs).max(1, keepdims=True)  # of each output
     if sampler.kind == "softmax":
@@ -96,10 +97,10 @@ def check_engine(
             error = max(error, relative_error(last_outputs, wanted))
         if not error < tolerance:
             raise VocoderError(f"stream {index}: outputs are {error:.2g} from the reference's, over {tolerance:g}")
-        draws = sampling.uniforms(samplings[index].seed, 0, steps)
+        draws = sampling.uniforms(samplings[index].seed, 0, len(wanted))
         if len(wrong := wrong_draws(sampler, wanted, draws, temperature, samples[index], tolerance)):
             raise VocoderError(f"stream {index}: sample {wrong[0]} is not the one that its random number selects")
-        decoded = model.decoder.decode(samples[index])
+        decoded = decode(model, samples[index], mels[index])
         if model.match_mel:
             decoded = Matching(Matcher(model)).push(decoded, mels[index], 0, last=True)
         if not relative_error(audio[index], decoded) < (MATCHED_TOLERANCE if model.match_mel else 1e-5):
@@ -116,19 +117,20 @@ def run_in_uneven_chunks(
     A random choice of them takes a random number of steps at a time, so any beyond the slots are parked too.
     """
     network, rng, count = engine.model.network, np.random.default_rng(seed), len(mels)
-    samples = np.zeros((count, steps), network.sample_dtype)
-    audio = np.full((count, steps), np.nan, np.float32)
-    outputs = np.full((steps, network.shape.O), np.nan, np.float32)
+    length = steps * network.bands
+    samples = np.zeros((count, length), network.sample_dtype)
+    audio = np.full((count, length), np.nan, np.float32)
+    outputs = np.full((length, network.sample_outputs), np.nan, np.float32)
     with engine.call() as call:
         utterances = []
         for index, (options, mel) in enumerate(zip(samplings, mels, strict=True)):
             arrays = Arrays(samples=samples[index], outputs=outputs if index == count - 1 else None)
-            utterances.append(Utterance(call, options, audio=audio[index], arrays=arrays, length=steps))
+            utterances.append(Utterance(call, options, audio=audio[index], arrays=arrays, length=length))
             utterances[-1].push(mel, last=True)
         while unfinished := [utterance for utterance in utterances if not utterance.ended]:
             chosen = [unfinished[index] for index in rng.permutation(len(unfinished))[: engine.slots]]
             for utterance in chosen:
-                stop = min(utterance.reached + int(rng.integers(steps // 3 + 1)) + 1, steps)
+                stop = min(utterance.reached + (int(rng.integers(steps // 3 + 1)) + 1) * network.bands, length)
                 utterance.feed = utterance.feed._replace(ready=stop)
             engine.run(call, chosen)
     return samples, audio, outputs

@@ -40,15 +40,15 @@ def warm_up(device: str) -> None:
         threading.Thread(target=start_context, args=(int(index or 0),), name="vocoder-warm-up").start()
 
 
-def streams_for(model: Model, device: str, precision: str, utterances: int, steps: int) -> int | None:
-    """The `max_streams` that would end so many utterances of so many steps soonest. None if that is the default."""
+def streams_for(model: Model, device: str, precision: str, utterances: int, samples: int) -> int | None:
+    """The `max_streams` that would end so many utterances of so many samples soonest. None for the default."""
     check_options(device, precision, None)
     if device in ("cpu", "reference") or not gpu_present():
         return None
     from vocoder.cuda.sizing import streams_for_job
 
     try:
-        return streams_for_job(model, device, precision, utterances, steps)
+        return streams_for_job(model, device, precision, utterances, samples // model.network.bands)
     except VocoderError:  # opening the engine will meet it again, and knows what to do
         return None
 

@@ -27,7 +27,7 @@ SMALLEST_RMS = 0.1  # a vector that happens to be near zero has the rounding of 
 class Difference:
     tensor: str
     detail: str
-    step: int | None = None  # the sample's number, from 0; None for a weight
+    step: int | None = None  # from 0; None for a weight
 
     def __str__(self) -> str:
         if self.step is None:
@@ -40,7 +40,7 @@ class Trace:
     """An utterance's first steps, and what the engine held after them."""
 
     samples: np.ndarray
-    outputs: np.ndarray
+    outputs: np.ndarray  # a row for each sample
     buffers: Buffers
     failure: VocoderError | None  # ended the run early, and left its last round's samples and outputs unset
 
@@ -48,10 +48,10 @@ class Trace:
 def run_and_dump(engine: Engine, options: Sampling, mel: np.ndarray, steps: int) -> Trace:
     """Runs `mel`, [frames, bins], on an engine that has nothing else to do. An overflow is returned, not raised."""
     network = engine.model.network
-    samples: np.ndarray = np.zeros(steps, network.sample_dtype)
-    outputs = np.zeros((steps, network.shape.O), np.float32)
+    samples: np.ndarray = np.zeros(steps * network.bands, network.sample_dtype)
+    outputs = np.zeros((len(samples), network.sample_outputs), np.float32)
     with engine.call() as call:
-        utterance = Utterance(call, options, arrays=Arrays(samples=samples, outputs=outputs), length=steps)
+        utterance = Utterance(call, options, arrays=Arrays(samples=samples, outputs=outputs), length=len(samples))
         engine.submit(call, [utterance.push(mel, last=True)])
         while not utterance.ended:
             engine.wait(call)
@@ -81,7 +81,7 @@ def changed_weights(model: Model, buffers: Buffers) -> Iterator[Difference]:
     """The tensors that are not the file's, in the order in which a mel meets them, and then the derived ones."""
     for name, wanted in model.tensors().items():
         if name not in buffers:
-            if not name.startswith(("stats", "decoder.")):  # an engine may leave those to the host
+            if not name.startswith(("stats", "decoder.", "envelope")):  # an engine may leave those to the host
                 yield Difference(name, "is missing from the dump")
         else:
             yield from _compare_weights(name, buffers[name], wanted, _is_stored)
@@ -117,13 +117,13 @@ class _Judge:
 
     def __init__(self, model: Model, options: Sampling, mel: np.ndarray, limit: float) -> None:
         self._model, self._options, self._mel, self._limit = model, options, mel, limit
-        self._reference = Engine(ReferenceBackend(model, 1))
+        self._reference, self._bands = Engine(ReferenceBackend(model, 1)), model.network.bands
         layers = range(model.network.shape.L)
         per_layer = (f"layers.{layer}.{part}" for layer in layers for part in ("input", "history", "gated"))
         self._order = ("conditioning", *per_layer, "skip", "outputs")
 
     def first_difference(self, trace: Trace) -> Difference | None:
-        last = len(trace.samples) - 1
+        last = len(trace.samples) // self._bands - 1
         if trace.failure is not None:
             broken = (name for name in self._order if not np.isfinite(trace.buffers[name].values).all())
             return Difference(next(broken, "outputs"), "holds NaN or infinity", last)
@@ -139,19 +139,20 @@ class _Judge:
                 yield Difference(name, f"has the shape {found.shape}, but the reference's has {wanted.shape}", last)
             elif (error := _errors(found, wanted).max(initial=0)) > self._limit:
                 yield self._too_far(name, error, last)
-        if (held := trace.buffers["sample"].values.item()) != trace.samples[-1]:
-            yield Difference("sample", f"is {held:g}, but the engine gave out {trace.samples[-1]:g}", last)
+        for held, given in zip(trace.buffers["sample"].values, trace.samples[-self._bands :], strict=True):
+            if held != given:
+                yield Difference("sample", f"is {held:g}, but the engine gave out {given:g}", last)
 
     def _in_outputs(self, trace: Trace, wanted: np.ndarray) -> Iterator[Difference]:
-        errors = _errors(trace.outputs, wanted)
+        errors = _errors(*(rows.reshape(-1, self._model.network.shape.O) for rows in (trace.outputs, wanted)))
         for step in np.flatnonzero(errors > self._limit)[:1].tolist():
             yield self._too_far("outputs", errors[step], step)
 
     def _in_samples(self, trace: Trace, wanted: np.ndarray) -> Iterator[Difference]:
         draws = sampling.uniforms(self._options.seed, 0, len(wanted))
         sampler, temperature = self._model.network.sampler, self._options.temperature
-        for step in wrong_draws(sampler, wanted, draws, temperature, trace.samples, self._limit)[:1].tolist():
-            yield Difference("sample", "is not the one that its random number selects", step)
+        for sample in wrong_draws(sampler, wanted, draws, temperature, trace.samples, self._limit)[:1].tolist():
+            yield Difference("sample", "is not the one that its random number selects", sample // self._bands)
 
     def _too_far(self, name: str, error: float, step: int) -> Difference:
         return Difference(name, f"is {error:.2g} from the reference's, over {self._limit:g}", step)

@@ -12,6 +12,7 @@ import numpy as np
 
 from vocoder.audio import as_mono, write_audio
 from vocoder.devices import open_engine
+from vocoder.engine import coding
 from vocoder.engine.options import sampling_for
 from vocoder.errors import VocoderError, require
 from vocoder.files import PathLike
@@ -62,7 +63,7 @@ class Vocoder:
         sample_rate: int | None = None,
         match_mel: bool | None = None,
     ) -> "Vocoder":
-        """A model file, a folder of nv-wavenet's binaries, or what `convert` returns; by default, the shipped voice.
+        """A shipped voice's name, a model file, a folder of nv-wavenet's binaries, or what `convert` returns.
 
         `device` is auto, cuda, cuda:N, cpu or reference. `precision` is auto, float16 or float32.
         `max_streams` utterances run at once, and more take turns. The next three describe a folder of binaries.
@@ -71,7 +72,9 @@ class Vocoder:
         folder: dict[str, Any] = {"max_dilation": max_dilation, "embed_tanh": embed_tanh, "sample_rate": sample_rate}
         options: dict[str, Any] = {"device": device, "precision": precision, "max_streams": max_streams}
         engine = open_engine(load_model(model, match_mel=match_mel, **folder), **options)
-        source = str(Path(model).absolute()) if isinstance(model, str | os.PathLike) else model
+        source = model
+        if isinstance(model, str | os.PathLike) and os.path.exists(model):  # and so is no shipped voice's name
+            source = str(Path(model).absolute())
         return cls(engine, model=source, match_mel=match_mel, **options, **folder)
 
     @property
@@ -228,7 +231,7 @@ class Vocoder:
         recipe: RecipeLike | None = None,
         stats: Any = None,
     ) -> np.ndarray:
-        """[len(samples), O] raw outputs of the head, with the history forced to `samples`."""
+        """[len(samples), O / B] raw outputs of the head, with the history forced to `samples`."""
         self._engine.check()
         frames = read_mel(self._model, mel, layout=layout, recipe=recipe, stats=stats)
         return predict(self._engine, sampling_for(self._model, speaker=speaker), frames, samples)
@@ -241,13 +244,18 @@ class Vocoder:
         """Writes WAV, FLAC or Ogg at the model's rate, to a path or a binary file. By default its name tells which."""
         write_audio(path, audio, self.sample_rate, format)
 
-    def encode(self, audio: Any) -> np.ndarray:
-        """The network's nearest classes or scalars, for audio at the model's rate."""
-        return self._model.decoder.encode(as_mono(audio))
+    def encode(self, audio: Any, mel: Any = None, **reading: Any) -> np.ndarray:
+        """The network's nearest classes or scalars, for audio at the model's rate.
 
-    def decode(self, samples: Any) -> np.ndarray:
-        """The way back from `encode`. It does not clip."""
-        return self._model.decoder.decode(as_samples(self._model, samples))
+        A voice with an envelope needs the audio's mel, which `layout`, `recipe` and `stats` may describe.
+        """
+        frames = None if mel is None else read_mel(self._model, mel, **reading)
+        return coding.encode(self._model, as_mono(audio), frames)
+
+    def decode(self, samples: Any, mel: Any = None, **reading: Any) -> np.ndarray:
+        """The way back from `encode`. It neither matches the mel nor clips."""
+        frames = None if mel is None else read_mel(self._model, mel, **reading)
+        return coding.decode(self._model, as_samples(self._model, samples), frames)
 
     def close(self) -> None:
         """Frees the engine. Calls and streams that other threads are waiting in raise `VocoderError`."""

@@ -69,7 +69,7 @@ typedef struct {
 } Sampler;
 
 typedef struct {
-  Int L, K, R, H, S, M, O, C, E, A;
+  Int L, K, R, H, S, M, O, C, E, A, B;
   const float *embedding;       // [E][A or 1][R]
   const float *embedding_bias;  // [R]
   const float *gate_bias;       // [L][padded(2H)]

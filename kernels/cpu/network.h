@@ -88,7 +88,7 @@ static void embed(const Network *network, const float *recent, float *restrict x
   for (Int tap = 0; tap < network->E; tap++) {
     const float sample = recent[tap];
     if (A ? !(sample >= 0 && sample < A) : isnan(sample)) continue;
-    const float *row = network->embedding + (A ? tap * A + (Int)sample : 0) * R, factor = A ? 1 : sample;
+    const float *row = network->embedding + (A ? tap * A + (Int)sample : tap) * R, factor = A ? 1 : sample;
     for (Int i = 0; i < R; i++) x[i] += factor * row[i];
   }
   for (Int i = 0; i < R && network->embedding_tanh; i += LANES) store(x + i, hyperbolic_tangent(load(x + i)));
@@ -159,27 +159,30 @@ static void run_head(const Group *group) {
   keep(group, group->outputs, network->outputs, network->O);
 }
 
-static float next_sample(const Network *network, Task *task, Int step, const float *outputs, float *scratch) {
-  if (!all_finite(outputs, network->O)) {
-    task->failed = 1;
-    return 0;
-  }
-  if (task->forced && network->A) return (float)((const int32_t *)task->forced)[step];
-  if (task->forced) return ((const float *)task->forced)[step];
+// Of the task's samples, number `index`, from its band's outputs.
+static float next_sample(const Network *network, const Task *task, Int index, const float *outputs, float *scratch) {
+  if (task->failed) return 0;
+  if (task->forced && network->A) return (float)((const int32_t *)task->forced)[index];
+  if (task->forced) return ((const float *)task->forced)[index];
   const Int draws = network->sampler.draws;
   float uniforms[4];
-  if (task->uniforms) memcpy(uniforms, task->uniforms + step * draws, draws * sizeof(float));
-  else philox_uniforms(task->seed, (uint64_t)(task->sample + step), uniforms);
-  return draw(&network->sampler, outputs, network->O, task->temperature, uniforms, scratch);
+  if (task->uniforms) memcpy(uniforms, task->uniforms + index * draws, draws * sizeof(float));
+  else philox_uniforms(task->seed, (uint64_t)(task->sample + index), uniforms);
+  return draw(&network->sampler, outputs, network->O / network->B, task->temperature, uniforms, scratch);
 }
 
 static void emit(const Network *network, Task *task, Int step, const float *outputs, float *scratch) {
-  const float sample = next_sample(network, task, step, outputs, scratch);
+  const Int B = network->B, kept = network->E - B;
+  if (!all_finite(outputs, network->O)) task->failed = 1;
   float *recent = task->state + network->recent;
-  memmove(recent, recent + 1, (network->E - 1) * sizeof(float));
-  recent[network->E - 1] = sample;
-  if (task->samples && network->A) ((int32_t *)task->samples)[step] = (int32_t)sample;
-  if (task->samples && !network->A) ((float *)task->samples)[step] = sample;
+  memmove(recent, recent + B, kept * sizeof(float));
+  for (Int band = 0; band < B; band++) {
+    const Int index = step * B + band;
+    const float sample = next_sample(network, task, index, outputs + band * (network->O / B), scratch);
+    recent[kept + band] = sample;
+    if (task->samples && network->A) ((int32_t *)task->samples)[index] = (int32_t)sample;
+    if (task->samples && !network->A) ((float *)task->samples)[index] = sample;
+  }
   if (task->outputs) memcpy(task->outputs + step * network->O, outputs, network->O * sizeof(float));
 }
 

@@ -34,7 +34,7 @@ def interpolated(model):
 
 
 def mels_for(model, count, steps):
-    return [random_mel(model, -(-steps // model.hop), seed) for seed in range(count)]
+    return [random_mel(model, -(-steps // model.steps_a_frame), seed) for seed in range(count)]
 
 
 @st.composite
@@ -73,7 +73,8 @@ def models(draw, kind):
     """Any network with the given kind of head."""
     softmax = kind == "softmax"
     outputs = draw(st.sampled_from([7, 2, 70, 256] if softmax else [30, 2, 3, 69]))
-    input_taps = draw(st.integers(1, 3)) if softmax else 1
+    bands = 1 if softmax else draw(st.sampled_from([4, 1, 2]))
+    input_taps = bands * draw(st.integers(1, 3))
     sample = st.integers(0, outputs - 1) if softmax else st.sampled_from([0.0, -0.4])
     start = tuple(draw(st.none() | sample) for _ in range(input_taps))
     layers = draw(st.integers(1, 5))
@@ -81,7 +82,8 @@ def models(draw, kind):
         **{letter: draw(WIDTHS) for letter in "RHSM"},
         L=layers,
         K=draw(st.integers(1, 4)),
-        O=outputs,
+        O=outputs * bands,
+        B=bands,
         C=draw(st.sampled_from([6, 0, 67])),
         E=input_taps,
         kind=kind,
@@ -91,7 +93,7 @@ def models(draw, kind):
         embedding_tanh=draw(st.booleans()),
         residual_scale=draw(st.sampled_from([1.0, 0.7])),
         start=start,
-        priming=0 if start[-1] is None else draw(st.sampled_from([0, 1, 61])),
+        priming=0 if None in start[-bands:] else draw(st.sampled_from([0, 1, 61])),
         sampler=Sampler(
             kind,
             temperature=draw(st.sampled_from([1.0, 0.6, 0.0])),

@@ -92,12 +92,12 @@ def test_a_second_core_changes_no_bit_of_a_lone_stream(portable):
 @given(model=conditioned_models() | st.sampled_from(KINDS).flatmap(models), steps=st.integers(1, 330))
 def test_a_dump_of_the_second_slot_matches_the_references(model, steps):
     (mel,), dumps = mels_for(model, 1, steps), []
-    forced = np.arange(steps, dtype=np.int32) % model.network.shape.O
+    forced = np.arange(steps * model.network.bands, dtype=np.int32) % model.network.shape.O
     if not model.network.shape.A:
         forced = np.sin(forced, dtype=np.float32)
     for backend in (CpuBackend(model, "float32", 2), ReferenceBackend(model, 2)):
         engine, samplings = Engine(backend), [Sampling(0, 1), Sampling(0, 1, len(model.speakers) // 2)]
-        run_in_step(engine, [mel, mel], [steps], samplings=samplings, forced=[forced[::-1].copy(), forced])
+        run_in_step(engine, [mel, mel], [len(forced)], samplings=samplings, forced=[forced[::-1].copy(), forced])
         dumps.append(engine.dump(1))
     found, wanted = dumps
     assert list(found) == list(wanted)

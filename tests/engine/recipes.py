@@ -1,6 +1,7 @@
 """Small recipes that between them take every path through mel matching."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -25,9 +26,17 @@ RECIPES = {
 
 
 def matching_model(recipe, **changes):
-    model = tiny_model(C=recipe.bins, unfolds=(2, recipe.hop // 2), **changes)
+    model = tiny_model(**{"C": recipe.bins, "unfolds": (2, recipe.hop // 2)} | changes)
     stats = np.linspace((-3, 1), (-1, 2), recipe.bins, dtype=np.float32).T.copy() if recipe.standardised else None
     return dataclasses.replace(model, sample_rate=recipe.sample_rate, recipe=recipe, stats=stats, match_mel=True)
+
+
+def enveloped_model(recipe, taps=9, **changes):
+    """Of as many bands as divide the recipe's hop. Its filters are lopsided, so that reversed taps would show."""
+    bands, rng = math.gcd(recipe.hop // 2, 4), np.random.default_rng(0)
+    options = {"kind": "gaussian", "B": bands, "O": 6 * bands, "E": bands, "unfolds": (2, recipe.hop // 2 // bands)}
+    filters = rng.normal(0, 0.01, (recipe.bins, taps)) + 0.2 * (np.arange(taps) == taps // 2)
+    return dataclasses.replace(matching_model(recipe, **options | changes), envelope=filters)
 
 
 def noise_and_mel(model, frames):

@@ -11,7 +11,8 @@ from tests.engine.recipes import RECIPES, matching_model, noise_and_mel
 from tests.scheduler.kit import WAYS, joined, pieces_of, tiny_model
 from vocoder import InputError, Recipe, Vocoder
 from vocoder.checks import check_engine
-from vocoder.engine.matching import Framing, Matcher, Matching
+from vocoder.engine.frames import Framing
+from vocoder.engine.matching import Matcher, Matching
 from vocoder.mel.analysis import analyse, first_centre
 from vocoder.mel.scales import silence, to_log
 

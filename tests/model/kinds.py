@@ -36,5 +36,10 @@ KINDS = {
     "everything": with_everything(),
     "logistic": replace(tiny(kind="logistic", O=6), decoder=Decoder(mu=255)),
     "gaussian": tiny(kind="gaussian", O=2, sampler=Sampler("gaussian", log_scale_floor=-7, low=-0.5, high=0.5)),
+    "bands": replace(
+        tiny(kind="gaussian", B=4, O=24, E=8, priming=1),
+        recipe=Recipe(name="tiny", n_fft=64, window_length=64, hop=24, bins=2),
+        envelope=np.array([[0.1, 0.5, 0.1], [-0.1, 0.4, -0.1]], np.float32),
+    ),
     "projected": tiny(C=0, K=1, L=1),
 }

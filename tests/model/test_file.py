@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.model.kinds import KINDS
+from vocoder import Vocoder
 from vocoder.devices import open_engine
 from vocoder.errors import InputError, VocoderError
 from vocoder.mel.analysis import mel_for
@@ -114,8 +115,16 @@ def test_the_recipes_in_files_of_format_version_1_keep_their_meaning(saved):
             np.testing.assert_allclose(mel, wanted[fields["name"]], rtol=1e-5, atol=1e-5, err_msg=fields["name"])
 
 
-def test_a_new_file_has_version_2_and_every_field_of_its_recipe(saved):
-    assert (saved.header["format_version"], saved.settings["match_mel"]) == (2, False)
+def test_a_file_of_format_version_2_keeps_its_meaning(device):
+    """Never make these two files again either."""
+    model = file.read(DATA / "version-2.safetensors")
+    assert model.match_mel and model.network.bands == 1 and model.envelope is None
+    with np.load(DATA / "version-2.npz") as wanted, Vocoder.load(model, device=device, precision="float32") as voice:
+        np.testing.assert_allclose(voice.synthesize(wanted["mel"], seed=1), wanted["audio"], atol=1e-4)
+
+
+def test_a_new_file_has_version_3_and_every_field_of_its_recipe(saved):
+    assert (saved.header["format_version"], saved.settings["match_mel"]) == (3, False)
     assert saved.settings["recipe"] == dataclasses.asdict(KINDS["everything"].recipe)
     dataclasses.replace(KINDS["everything"], match_mel=True).save(saved.path)
     assert file.read(saved.path).match_mel is True

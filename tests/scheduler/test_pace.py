@@ -2,6 +2,7 @@
 
 import pytest
 
+from vocoder.engine.timing import Timing
 from vocoder.scheduler.pace import ALONE, SHARED, STREAMING, Pace
 
 HOP, WINDOW = 256, 4096
@@ -16,7 +17,7 @@ def cpu(steps, tasks):
 
 
 def settled(cost, tasks, aim, hop=HOP, window=WINDOW):
-    pace = Pace(hop)
+    pace = Pace(Timing(hop, 1, 0, 0, 0, 0, None))
     for _ in range(8):
         steps = pace.steps(tasks, aim, window)
         pace.record(cost(steps, tasks), steps, steps * tasks)

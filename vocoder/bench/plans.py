@@ -46,6 +46,7 @@ def time_plans(
 
 def _cycles(voice: Vocoder, streams: int, estimate: float, seconds: float, hertz: float) -> int:
     """From the difference between two lengths, which leaves out a call's fixed cost."""
-    samples = math.ceil(seconds / 4 * hertz / estimate / voice.hop) * voice.hop
-    short, long = (min(speaking_seconds(voice, streams, count * samples) for _ in range(3)) for count in (1, 3))
-    return round((long - short) * hertz / (2 * samples))
+    steps_a_frame = voice.engine.model.steps_a_frame
+    frames = math.ceil(seconds / 4 * hertz / estimate / steps_a_frame)
+    short, long = (min(speaking_seconds(voice, streams, n * frames * voice.hop) for _ in range(3)) for n in (1, 3))
+    return round((long - short) * hertz / (2 * frames * steps_a_frame))

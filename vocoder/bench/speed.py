@@ -29,7 +29,7 @@ CORPUS_SAMPLES = 150 * 256, 860 * 256  # the shortest mel's and the longest's, a
 def check(voice: Vocoder, streams: int) -> float:
     """The largest relative error against the reference, with that many streams running. Raises if it is too large."""
     model = voice.engine.model
-    mel = sample_mel(model, steps_to_check(model))
+    mel = sample_mel(model, steps_to_check(model) * model.network.bands)
     return check_engine(voice.engine, [np.roll(mel, index, 0) for index in range(streams)], inspected=2)
 
 

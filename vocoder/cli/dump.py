@@ -1,6 +1,7 @@
 """List an engine's buffers after some samples, and check them against the model file and the reference."""
 
 import argparse
+import math
 import os
 import sys
 from pathlib import Path
@@ -39,17 +40,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     model = read_model(args)
     sampling = sampling_for(model, **sampling_options(args))
-    most = MAX_OUTPUTS // max(model.network.shape.O, model.bins // model.hop)
-    steps = min(steps_to_check(model), most) if args.samples is None else args.samples
-    check_integer("--samples", steps, 0, most)
-    mel = sample_mel(model, steps + 1) if args.mel is None else _read(model, args)
+    most, bands = MAX_OUTPUTS // max(model.network.sample_outputs, model.bins // model.hop), model.network.bands
+    samples = min(steps_to_check(model) * bands, most) if args.samples is None else args.samples
+    check_integer("--samples", samples, 0, most)
+    mel = sample_mel(model, samples + 1) if args.mel is None else _read(model, args)
     available = len(mel) * model.hop
-    require(args.samples is None or steps <= available, f"--samples is {steps}, but {args.mel} gives only {available}")
+    enough = args.samples is None or samples <= available
+    require(enough, f"--samples is {samples}, but {args.mel} gives only {available}")
+    steps = math.ceil(min(samples, available) / bands)
     if args.output is not None:
         _prepare_output(args)
 
     with open_engine(model, device=args.device, precision=args.precision, max_streams=args.max_streams) as engine:
-        trace = inspection.run_and_dump(engine, sampling, mel, min(steps, available))
+        trace = inspection.run_and_dump(engine, sampling, mel, steps)
         if args.output is not None:
             inspection.write_dump(trace.buffers, args.output)
         say(f"After {len(trace.samples)} samples on {engine.description}:", sys.stdout)
@@ -58,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
             weight = next(inspection.changed_weights(model, trace.buffers), None)
             if difference := weight or inspection.first_wrong_step(engine, sampling, mel, trace):
                 raise VocoderError(f"{difference}; {trace.failure}" if trace.failure else str(difference))
-            say(f"The weights are the file's, and all {len(trace.samples)} steps are the reference's.", sys.stdout)
+            say(f"The weights are the file's, and all {steps} steps are the reference's.", sys.stdout)
     if trace.failure:
         raise trace.failure
     return 0

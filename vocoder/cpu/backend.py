@@ -94,8 +94,8 @@ class CpuBackend(HostBackend):
             if name.endswith(".history"):
                 buffers[name] = _buffer(np.roll(stored.reshape(-1, network.shape.R), -position, 0), stored)
             elif name == "recent":
-                newest = stored[-1:] if position else np.zeros(1)
-                buffers["sample"] = _buffer(newest.astype(network.sample_dtype), stored[-1:])
+                newest = stored[-network.bands :] if position else np.zeros(network.bands)
+                buffers["sample"] = _buffer(newest.astype(network.sample_dtype), stored[-network.bands :])
             else:
                 buffers[name] = _buffer(stored.copy(), stored)
         return buffers
@@ -106,15 +106,18 @@ class CpuBackend(HostBackend):
     def _describe(self, task: np.void, mel: np.ndarray, arrays: Arrays) -> kernel.Task:
         """The kernel trusts these pointers, so all that it assumes of them is checked here."""
         model, network, steps, priming = self.model, self.model.network, task["steps"], bool(task["flags"] & PRIMING)
-        assert 0 < steps <= self.window and 0 <= task["offset"] <= len(mel) * model.hop - (1 if priming else steps)
+        assert 0 < steps <= self.window and 0 <= task["offset"] <= len(mel) * model.steps_a_frame - (
+            1 if priming else steps
+        )
         assert 0 <= task["speaker"] < max(len(model.speakers), 1)
+        samples = steps * network.bands
         return kernel.Task(
             state=self.states[task["slot"]].ctypes.data,
             mel=_address(mel, np.float32, task["frames"], model.bins),
-            forced=_address(arrays.forced, network.sample_dtype, steps),
-            uniforms=_address(arrays.uniforms, np.float32, steps, network.sampler.draws),
-            samples=_address(arrays.samples, network.sample_dtype, steps),
-            outputs=_address(arrays.outputs, np.float32, steps, len(network.output)),
+            forced=_address(arrays.forced, network.sample_dtype, samples),
+            uniforms=_address(arrays.uniforms, np.float32, samples, network.sampler.draws),
+            samples=_address(arrays.samples, network.sample_dtype, samples),
+            outputs=_address(arrays.outputs, np.float32, samples, network.sample_outputs),
             priming=priming,
             **{name: task[name].item() for name in _COPIED_FIELDS},
         )

@@ -39,7 +39,7 @@ class Sampler(Structure):
 
 class Network(Structure):
     _fields_ = (
-        _fields(c_int64, "L K R H S M O C E A")
+        _fields(c_int64, "L K R H S M O C E A B")
         + _fields(c_void_p, "embedding embedding_bias gate_bias speaker_bias layers")
         + _fields(Matrix, "hidden output")
         + _fields(Sampler, "sampler")

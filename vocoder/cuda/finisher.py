@@ -32,7 +32,7 @@ class Finisher:
                 "FFT": recipe.n_fft, "HOP": recipe.hop, "BINS": recipe.bins, "POWER": recipe.power,
                 "WINDOW": framing.length, "WINDOW_START": framing.start, "LAG": framing.lag, "DELAY": framing.delay,
                 "LOGARITHM": recipe.logarithm, "EPSILON": float(recipe.epsilon), "ADDEND": float(recipe.addend),
-                "LOWEST_LOG": matcher.lowest, "HIGHEST_LOG": matcher.highest, "MOST_GAIN": MOST_GAIN,
+                "LOWEST_LOG": matcher.levels.lowest, "HIGHEST_LOG": matcher.levels.highest, "MOST_GAIN": MOST_GAIN,
                 "DC_RATE": matcher.dc_rate, "SPECTRA_ARE_SHARED": shared,
             }  # fmt: skip
 
@@ -41,7 +41,8 @@ class Finisher:
         self._gpu, self._argument = gpu, np.zeros(1, FINISH)
         tables = {"response": self._model.decoder.response}
         if matcher := self._matcher:
-            tables |= {name: getattr(matcher, name) for name in ("taper", "fade", "slope", "intercept")}
+            tables |= {name: getattr(matcher, name) for name in ("taper", "fade")}
+            tables |= {"slope": matcher.levels.slope, "intercept": matcher.levels.intercept}
             for name, matrix in {"bands": matcher.bands, "spread": matcher.spread}.items():
                 tables[f"{name}_starts"] = np.searchsorted(matrix.rows, np.arange(matrix.height + 1))
                 tables[f"{name}_columns"], tables[f"{name}_weights"] = matrix.columns, matrix.weights

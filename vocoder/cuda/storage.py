@@ -7,7 +7,7 @@ import numpy as np
 
 from vocoder.cuda.plans import Plan
 from vocoder.cuda.plans.plan import round_up
-from vocoder.engine.matching import Framing
+from vocoder.engine.frames import Framing
 from vocoder.errors import require
 from vocoder.model import Model
 

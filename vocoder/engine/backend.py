@@ -11,7 +11,7 @@ from vocoder.model import Model
 # One utterance's share of a round. The GPU's kernels read it as it is: launch.cuh has the same fields and flags.
 TASK = np.dtype([
     ("position", "i8"),  # steps that the utterance has taken, priming included
-    ("sample", "i8"),  # the number of the first step's sample, which its random numbers are counted by
+    ("sample", "i8"),  # the number of its first sample, which its random numbers are counted by
     ("seed", "u8"),
     ("slot", "i4"),
     ("steps", "i4"),
@@ -28,7 +28,7 @@ TASK = np.dtype([
 FORCED, GIVEN_UNIFORMS, KEEPS_SAMPLES, KEEPS_OUTPUTS = 1, 2, 4, 8  # it has that one of `Arrays`
 HAS_ARRAYS = FORCED | GIVEN_UNIFORMS | KEEPS_SAMPLES | KEEPS_OUTPUTS
 AUDIBLE = 16  # its samples are made into audio
-PRIMING = 32  # every step uses the vector at `offset`, is forced to the newest start sample, and gives nothing
+PRIMING = 32  # every step uses the vector at `offset`, is forced to the newest start samples, and gives nothing
 FIRST, LAST = 64, 128  # of its utterance: the slot is emptied before; the audio that was held back is given after
 
 
@@ -37,20 +37,20 @@ Rows = Any
 
 
 class Arrays(NamedTuple):
-    """What an utterance may give and take besides a mel and audio. Each is C-contiguous, with a row for each step."""
+    """What an utterance may give and take besides a mel and audio. Each is C-contiguous, with a row for each sample."""
 
     forced: np.ndarray | None = None  # samples that take the place of the drawn ones
-    uniforms: np.ndarray | None = None  # [steps, draws] float32 that take the place of Philox's
+    uniforms: np.ndarray | None = None  # [samples, draws] float32 that take the place of Philox's
     samples: Rows = None  # is given the network's classes or scalars
-    outputs: np.ndarray | None = None  # is given the head's [steps, O] float32; only one task of a round has this
+    outputs: np.ndarray | None = None  # is given the head's [samples, O / B] float32, in one task of a round
 
     @property
     def flags(self) -> int:
         forced, uniforms, samples, outputs = (array is not None for array in self)
         return FORCED * forced | GIVEN_UNIFORMS * uniforms | KEEPS_SAMPLES * samples | KEEPS_OUTPUTS * outputs
 
-    def cut(self, start: int, steps: int) -> "Arrays":
-        return Arrays(*(None if array is None else array[start : start + steps] for array in self))
+    def cut(self, start: int, samples: int) -> "Arrays":
+        return Arrays(*(None if array is None else array[start : start + samples] for array in self))
 
 
 class Round(NamedTuple):
@@ -112,7 +112,8 @@ class Backend(ABC):
 
         Weights have the names of `Model.tensors()`, and those computed from them begin with `derived.`. The slot's
         state follows: `conditioning`; `layers.N.history` (oldest first), `layers.N.input` and `layers.N.gated` for
-        each layer; `skip` (before its ReLU), `outputs` and `sample`. All but the histories are the last step's.
+        each layer; `skip` (before its ReLU), `outputs` and `sample`, of all bands.
+        All but the histories are the last step's.
         """
 
     def close(self) -> None:  # noqa: B027 (most have nothing to free)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from vocoder.engine.backend import AUDIBLE, FIRST, LAST, PRIMING, Arrays, Backend, Outcome, Round
+from vocoder.engine.envelope import Envelope, Enveloping
 from vocoder.engine.matching import Matcher, Matching
 from vocoder.model import Model
 from vocoder.model.decoder import Decoding
@@ -18,7 +19,8 @@ class HostBackend(Backend):
     def __init__(self, model: Model) -> None:
         self.model = model
         self._matcher = Matcher(model) if model.match_mel else None
-        self._filters: dict[int, tuple[Decoding, Matching | None]] = {}
+        self._envelope = None if model.envelope is None else Envelope(model)
+        self._filters: dict[int, tuple[Decoding, Enveloping | None, Matching | None]] = {}
 
     @abstractmethod
     def empty_state(self) -> Any: ...
@@ -36,14 +38,16 @@ class HostBackend(Backend):
     def start(self, round: Round) -> Callable[[], Outcome]:
         tasks, network = round.tasks, self.model.network
         for slot in tasks["slot"][tasks["flags"] & FIRST > 0].tolist():
-            filters = Decoding(self.model.decoder), self._matcher and Matching(self._matcher)
-            self.restore(slot, (self.empty_state(), filters))
-        samples = [np.empty(steps, network.sample_dtype) for steps in tasks["steps"]]
+            enveloping = self._envelope and Enveloping(self._envelope)
+            matching = self._matcher and Matching(self._matcher)
+            self.restore(slot, (self.empty_state(), (Decoding(self.model.decoder), enveloping, matching)))
+        samples = [np.empty(steps * network.bands, network.sample_dtype) for steps in tasks["steps"]]
         arrays = {}
         for index, task in enumerate(tasks):
             given = round.arrays.get(index, Arrays())
             if task["flags"] & PRIMING:
-                given = Arrays(forced=np.full_like(samples[index], network.start[-1]))
+                newest = np.array(network.start[-network.bands :], network.sample_dtype)
+                given = Arrays(forced=np.tile(newest, task["steps"]))
             if given.samples is not None:
                 samples[index] = given.samples
             arrays[index] = given._replace(samples=samples[index])
@@ -55,9 +59,9 @@ class HostBackend(Backend):
         return lambda: Outcome(audio, failed)
 
     def _audio(self, task: np.void, samples: np.ndarray, mel: np.ndarray) -> np.ndarray:
-        decoding, matching = self._filters[task["slot"]]
+        decoding, enveloping, matching = self._filters[task["slot"]]
+        origin = int(task["position"] - self.model.network.priming - task["offset"]) // self.model.steps_a_frame
         audio = decoding.decode(samples)
-        if matching is None:
-            return audio
-        origin = int(task["position"] - self.model.network.priming - task["offset"]) // self.model.hop
-        return matching.push(audio, mel, origin, last=bool(task["flags"] & LAST))
+        if enveloping:
+            audio = enveloping.push(audio, mel, origin)
+        return matching.push(audio, mel, origin, last=bool(task["flags"] & LAST)) if matching else audio

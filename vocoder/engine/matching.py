@@ -7,51 +7,19 @@ sees what the earlier ones left, which is worth nearly as much as a second pass,
 This is the plain version, which the CPU also runs. kernels/cuda/finish.cuh follows it.
 """
 
-import dataclasses
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from vocoder.mel.analysis import filterbank, first_centre, recipe_of, window
+from vocoder.engine.frames import Framing, Levels
+from vocoder.mel.analysis import filterbank, recipe_of, window
 from vocoder.mel.bands import peak_gain
-from vocoder.mel.scales import silence
 from vocoder.model import Model
 
 MOST_GAIN = 3.0  # as a natural log: 26 dB either way
 _DC_HZ = 10  # no band covers DC, so a one-pole high-pass takes it out first
 _TOP_BANDS = 4  # whose mean gain the frequencies above them follow
-
-
-class Framing(NamedTuple):
-    """Frame f's window covers `length` samples of the audio, from `f * hop + start` on."""
-
-    hop: int
-    start: int
-    length: int
-
-    @classmethod
-    def of(cls, model: Model) -> "Framing":
-        recipe = recipe_of(model)
-        # Models learn from the audio after its high-pass, and under lws after its padding too.
-        centre = first_centre(dataclasses.replace(recipe, highpass=0))
-        start = 0 if recipe.padding == "lws" else round(centre - recipe.n_fft / 2)
-        return cls(recipe.hop, start + (recipe.n_fft - recipe.window_length) // 2, recipe.window_length)
-
-    @property
-    def lag(self) -> int:
-        """Frame f can be matched once the samples of frame f + lag have been made."""
-        return (self.start + self.length - 1) // self.hop
-
-    @property
-    def delay(self) -> int:
-        """Frames of the newest samples that later windows have yet to change."""
-        return self.lag - self.start // self.hop
-
-    @property
-    def held(self) -> int:
-        """Samples of state: those, the frame that is being made, and one more for a reflection at the end."""
-        return (self.delay + 2) * self.hop
 
 
 class Sparse(NamedTuple):
@@ -76,7 +44,7 @@ class Matcher:
 
     def __init__(self, model: Model) -> None:
         recipe = recipe_of(model)
-        self.recipe, self.framing = recipe, Framing.of(model)
+        self.recipe, self.framing, self.levels = recipe, Framing.of(model), Levels(model)
         self.dc_rate = -math.expm1(-2 * math.pi * _DC_HZ / recipe.sample_rate)
         taper = window(recipe)[(recipe.n_fft - recipe.window_length) // 2 :][: recipe.window_length]
         # The filtered frame has been tapered once. Its share of the audio is then the taper's cube, and 1 at most.
@@ -86,27 +54,16 @@ class Matcher:
         emphasis = peak_gain(recipe) * np.abs(np.fft.rfft([1, -recipe.emphasis], recipe.n_fft))
         self.bands, self.spread = Sparse.of(filters * emphasis**recipe.power), Sparse.of(_spread(filters))
 
-        # A mel's value times `slope` plus `intercept` is its band's logarithm, or without a logarithm the band.
-        mean, deviation = (0.0, 1.0) if model.stats is None or not recipe.standardised else model.stats.astype(float)
-        self.slope = np.broadcast_to(deviation / recipe.scale, recipe.bins)
-        self.intercept = np.broadcast_to((mean - recipe.offset) / recipe.scale, recipe.bins)
-        ends = np.array([silence(recipe), 3e38 if recipe.high is None else recipe.high])
-        self.lowest, self.highest = self._logs((ends - recipe.offset) / recipe.scale).clip(-80, 80).tolist()
-
     def correction(self, samples: np.ndarray, values: np.ndarray) -> np.ndarray:
         """What to add to one window's samples, for that frame of the mel."""
         recipe, tapered = self.recipe, samples * self.taper
         spectrum = np.fft.rfft(tapered, recipe.n_fft)
         energy = spectrum.real**2 + spectrum.imag**2 + recipe.epsilon
         found = np.log(self.bands.times(energy if recipe.power == 2 else np.sqrt(energy)) + recipe.addend + 1e-35)
-        wanted = self._logs(values * self.slope + self.intercept)
         # Clipping both makes a band that the recipe clipped a mere bound.
-        error = wanted.clip(self.lowest, self.highest) - found.clip(self.lowest, self.highest)
+        error = self.levels.of(values) - found.clip(self.levels.lowest, self.levels.highest)
         gains = np.exp(self.spread.times((error / recipe.power).clip(-MOST_GAIN, MOST_GAIN)))
         return self.fade * (np.fft.irfft(spectrum * gains, recipe.n_fft)[: len(samples)] - tapered)
-
-    def _logs(self, plain: np.ndarray) -> np.ndarray:
-        return plain if self.recipe.logarithm else np.log(np.maximum(plain, self.recipe.floor))
 
 
 class Matching:

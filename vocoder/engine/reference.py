@@ -65,7 +65,7 @@ class ReferenceBackend(HostBackend):
         return state | {
             "skip": np.zeros(shape.S),
             "outputs": np.zeros(shape.O),
-            "sample": np.zeros(1, network.sample_dtype),
+            "sample": np.zeros(shape.B, network.sample_dtype),
             "recent": np.array(network.start, np.float64),  # the last E samples; NaN for none
         }
 
@@ -75,7 +75,7 @@ class ReferenceBackend(HostBackend):
         vectors = np.repeat(vectors[:1], steps, 0) if task["flags"] & PRIMING else vectors[:steps]
         if arrays.forced is not None:  # every input is known, so all the steps can go through each layer together
             samples = arrays.forced
-            inputs = np.concatenate([state["recent"], samples[:-1]])
+            inputs = np.concatenate([state["recent"], samples[: -self._shape.B]])
             outputs = self._forward(state, inputs, vectors, int(task["position"]), task["speaker"])
             self._remember(state, samples)
         else:
@@ -88,31 +88,31 @@ class ReferenceBackend(HostBackend):
     def _draw(
         self, state: State, task: np.void, vectors: np.ndarray, draws: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        network, steps, position = self.model.network, len(vectors), int(task["position"])
+        network, steps, position, B = self.model.network, len(vectors), int(task["position"]), self._shape.B
         if draws is None:
-            draws = sampling.uniforms(int(task["seed"]), int(task["sample"]), steps)
-        samples, outputs = np.empty(steps, network.sample_dtype), np.empty((steps, self._shape.O))
-        for step in range(steps):
-            now = slice(step, step + 1)
-            outputs[now] = self._forward(state, state["recent"], vectors[now], position + step, task["speaker"])
+            draws = sampling.uniforms(int(task["seed"]), int(task["sample"]), steps * B)
+        samples, outputs = np.empty(steps * B, network.sample_dtype), np.empty((steps * B, network.sample_outputs))
+        for step, vector in enumerate(vectors):
+            now = slice(step * B, (step + 1) * B)
+            outputs[now] = self._forward(state, state["recent"], vector[None], position + step, task["speaker"])
             samples[now] = sampling.draw(network.sampler, outputs[now], draws[now], float(task["temperature"]))
             self._remember(state, samples[now])
         return samples, outputs
 
     def _remember(self, state: State, samples: np.ndarray) -> None:
         state["recent"] = np.concatenate([state["recent"], samples])[-self._shape.E :]
-        state["sample"][:] = samples[-1]
+        state["sample"][:] = samples[-self._shape.B :]
 
     def _embed(self, inputs: np.ndarray, steps: int) -> np.ndarray:
         x = self._weights["embedding_bias"]
         for tap, table in enumerate(self._weights["embedding"]):
-            samples = inputs[tap : tap + steps, None]
+            samples = inputs[tap :: self._shape.B][:steps, None]
             rows = table[np.nan_to_num(samples[:, 0]).astype(int)] if self._shape.A else samples * table
             x = x + np.where(np.isnan(samples), 0, rows)
         return np.tanh(x) if self.model.network.embedding_tanh else x
 
     def _forward(self, state: State, inputs: np.ndarray, c: np.ndarray, position: int, speaker: int) -> np.ndarray:
-        """The head's outputs for `len(c)` steps, given the `len(c) + E - 1` samples that they embed."""
+        """[samples, O / B] outputs of `len(c)` steps. Step t embeds the E `inputs` from `t * B` on."""
         network, weights, H = self.model.network, self._weights, self._shape.H
         x, skip = self._embed(inputs, len(c)), np.zeros((len(c), self._shape.S))
         for layer, dilation in enumerate(network.dilations):
@@ -130,7 +130,7 @@ class ReferenceBackend(HostBackend):
         hidden = np.maximum(skip, 0) @ weights["hidden"].T + weights["hidden_bias"]
         outputs = np.maximum(hidden, 0) @ weights["output"].T + weights["output_bias"]
         state["conditioning"][:], state["skip"][:], state["outputs"][:] = c[-1], skip[-1], outputs[-1]
-        return outputs
+        return outputs.reshape(-1, network.sample_outputs)
 
 
 def _dilated(taps: np.ndarray, dilation: int, x: np.ndarray, history: np.ndarray, position: int) -> np.ndarray:

@@ -28,7 +28,7 @@ def uniforms(seed: int, first: int, count: int) -> np.ndarray:
 
 
 def split_mixture(outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Logits, means and log-scales of [steps, O] outputs."""
+    """Logits, means and log-scales of [samples, O / B] outputs."""
     if outputs.shape[1] == 2:
         return np.zeros_like(outputs[:, :1]), outputs[:, :1], outputs[:, 1:]
     logits, means, log_scales = np.split(outputs, 3, axis=1)
@@ -52,14 +52,14 @@ def noise(kind: str, draws: np.ndarray) -> np.ndarray:
 
 
 def component_samples(sampler: Sampler, outputs: np.ndarray, draws: np.ndarray, temperature: float) -> np.ndarray:
-    """[steps, components]: the sample that each component would give."""
+    """[samples, components]: the sample that each component would give."""
     _, means, log_scales = split_mixture(outputs)
     scales = temperature * np.exp(log_scales.clip(sampler.log_scale_floor, 80))
     return (means + scales * noise(sampler.kind, draws)[:, None]).clip(sampler.low, sampler.high)
 
 
 def draw(sampler: Sampler, outputs: np.ndarray, draws: np.ndarray, temperature: float) -> np.ndarray:
-    """One sample for each row of [steps, O] outputs."""
+    """One sample for each row of [samples, O / B] outputs."""
     if sampler.kind == "softmax":
         weights = relative_probabilities(outputs, temperature)
         return _choose(np.where(weights < sampler.probability_floor, 0, weights), draws[:, 0]).astype(np.int32)

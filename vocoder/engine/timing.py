@@ -4,29 +4,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vocoder.engine.matching import Framing
+from vocoder.engine.frames import Framing
 from vocoder.model import Model
 
 
 class Timing(NamedTuple):
-    """In frames, but for the first two."""
-
-    hop: int
-    priming: int  # steps
-    margin: int  # replicated at each end of a mel
-    behind: int  # that a sample needs before its own frame
+    hop: int  # samples a frame
+    bands: int  # samples a step
+    priming: int  # samples' worth of steps before the first
+    margin: int  # frames replicated at each end of a mel
+    behind: int  # frames that a sample needs before its own
     ahead: int  # and after it
-    delay: int | None  # of the audio, which then comes in whole frames; None without mel matching
+    delay: int | None  # frames by which the audio, which then comes in whole frames, trails; None without mel matching
 
     @classmethod
     def of(cls, model: Model) -> "Timing":
-        margin = model.conditioner.margin if model.conditioner else 0
-        plain = cls(model.hop, model.network.priming, margin, model.lookbehind, model.lookahead, None)
-        if not model.match_mel:
-            return plain
-        framing = Framing.of(model)
-        # With a frame held back, an utterance's end always brings steps, which the delayed audio leaves with.
-        return plain._replace(behind=max(plain.behind, framing.lag), ahead=max(plain.ahead, 1), delay=framing.delay)
+        margin, bands = model.conditioner.margin if model.conditioner else 0, model.network.bands
+        behind, ahead, delay = model.lookbehind, model.lookahead, None
+        if model.envelope is not None:  # which fades between the frames on either side of a sample
+            behind, ahead = max(behind, -(-Framing.of(model).centre // model.hop)), max(ahead, 1)
+        if model.match_mel:
+            # The audio that was held back leaves with an utterance's last steps. Waiting for one frame more makes
+            # sure that there are such steps once the mel has ended.
+            framing = Framing.of(model)
+            behind, ahead, delay = max(behind, framing.lag), max(ahead, 1), framing.delay
+        return cls(model.hop, bands, model.network.priming * bands, margin, behind, ahead, delay)
 
     @property
     def lookahead(self) -> int:

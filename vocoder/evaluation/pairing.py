@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vocoder.audio import resample, to_pcm
-from vocoder.engine.matching import Framing
+from vocoder.engine.frames import Framing
 from vocoder.errors import require
 from vocoder.mel.analysis import first_centre, recipe_of
 from vocoder.model import Model, Recipe

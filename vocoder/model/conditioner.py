@@ -1,4 +1,4 @@
-"""Turns mel frames into one conditioning vector a sample."""
+"""Turns mel frames into one conditioning vector for each step of the network."""
 
 import math
 from dataclasses import dataclass
@@ -88,6 +88,7 @@ class Conditioner:
 
     @cached_property
     def hop(self) -> int:
+        """Steps a frame."""
         return math.prod(stage.unfold for stage in self.stages)
 
     @cached_property

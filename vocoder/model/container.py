@@ -13,7 +13,7 @@ from vocoder.files import PathLike, replacing
 from vocoder.model import limits
 
 # A setting that an earlier version lacks takes its field's default, so that default must keep the earlier meaning.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "vocoder"
 
 Tensors = dict[str, np.ndarray]

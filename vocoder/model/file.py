@@ -20,10 +20,12 @@ def read(path: PathLike) -> Model:
 
 def _model(settings: dict[str, Any], tensors: Tensors) -> Model:
     conditioner, recipe = settings["conditioner"], settings["recipe"]
+    filters: dict[str, Any] = {name: tensors.get(f"decoder.{name}") for name in ("table", "synthesis", "mlsa")}
     parts: dict[str, Any] = {
         "network": _network(settings["network"], tensors),
         "conditioner": None if conditioner is None else _conditioner(conditioner, tensors),
-        "decoder": Decoder(table=tensors.get("decoder.table"), mlsa=tensors.get("decoder.mlsa"), **settings["decoder"]),
+        "decoder": Decoder(**filters, **settings["decoder"]),
+        "envelope": tensors.get("envelope"),
         "recipe": None if recipe is None else Recipe(**recipe),
         "stats": tensors.get("stats"),
     }

@@ -16,6 +16,7 @@ MAX_STAGES = 64
 MAX_HOP = 1 << 14
 MAX_FRAME_VALUES = 1 << 23  # that any stage makes of one frame
 MAX_CONTEXT = 1024  # frames on either side
+MAX_FILTER_TAPS = 1024  # of a synthesis filter or an envelope
 MAX_SAMPLE_RATE = 768_000
 MAX_DERIVED = 1 << 26  # values in something that a converter builds from smaller tensors
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from pathlib import Path
 
 from vocoder.errors import require
 from vocoder.files import PathLike, shipped
@@ -9,6 +10,19 @@ from vocoder.model import binaries, file
 from vocoder.model.model import Model
 
 ModelSource = Model | PathLike | None
+
+DEFAULT_VOICE = "voice"
+
+
+def shipped_voices() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("weights").glob("*.safetensors"))}
+
+
+def model_path(source: PathLike | None) -> PathLike:
+    """A path that exists wins over a shipped voice's name."""
+    if source is None:
+        return shipped_voices()[DEFAULT_VOICE]
+    return source if os.path.lexists(source) else shipped_voices().get(os.fspath(source), source)
 
 
 def load_model(
@@ -19,7 +33,7 @@ def load_model(
     sample_rate: int | None = None,
     match_mel: bool | None = None,
 ) -> Model:
-    """None is the voice that ships. Three options give what a folder of nv-wavenet's binaries does not hold."""
+    """None is the default voice. Three options give what a folder of nv-wavenet's binaries does not hold."""
     model = _read(source, max_dilation, embed_tanh, sample_rate)
     return model if match_mel is None else dataclasses.replace(model, match_mel=match_mel)
 
@@ -27,7 +41,7 @@ def load_model(
 def _read(source: ModelSource, max_dilation: int | None, embed_tanh: bool | None, sample_rate: int | None) -> Model:
     require(
         source is None or isinstance(source, Model | str | os.PathLike),
-        f"a model is named by its path, not by a {type(source).__name__}",
+        f"a model is named by its path or its name, not by a {type(source).__name__}",
     )
     if isinstance(source, str | os.PathLike) and os.path.isdir(source):
         return binaries.read(source, max_dilation=max_dilation, embed_tanh=embed_tanh, sample_rate=sample_rate)
@@ -37,4 +51,4 @@ def _read(source: ModelSource, max_dilation: int | None, embed_tanh: bool | None
     )
     if isinstance(source, Model):
         return source
-    return file.read(shipped("weights") / "voice.safetensors" if source is None else source)
+    return file.read(model_path(source))

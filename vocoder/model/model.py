@@ -22,8 +22,9 @@ class Model:
     """`conditioner` may be given as a list of stages, and `recipe` in any form that names one."""
 
     network: Network
-    conditioner: Conditioner | None = None  # None: the model takes projected conditioning, L x 2H values a sample
+    conditioner: Conditioner | None = None  # None: the model takes projected conditioning, L x 2H values a step
     decoder: Decoder = DERIVED
+    envelope: np.ndarray | None = None  # [bins, taps]: filters for the decoder's audio, which the mel's bands mix
     sample_rate: int
     recipe: Recipe | None = None  # None: its input is no mel that can be made from audio here
     stats: np.ndarray | None = None  # [2, bins] mean and deviation, where the recipe is standardised and they are known
@@ -39,6 +40,9 @@ class Model:
         require(made == shape.C, f"the conditioner makes {made} channels, but the network takes {shape.C}")
         levels = 0 if table is None else len(table)
         require(levels == shape.A, f"the decoder's table has {levels} entries for {shape.A} classes")
+        filters = len(self.decoder.filters)
+        require(filters == shape.B, f"the decoder has {filters} synthesis filters for {shape.B} bands")
+        check_integer("the hop", self.hop, 1, limits.MAX_HOP)
         biases = 0 if speaker_bias is None else speaker_bias.shape[1]
         require(biases == len(self.speakers), f"there are {len(self.speakers)} names for {biases} speakers")
         require(all(isinstance(text, str) for text in (self.description, *self.speakers)), "names must be text")
@@ -47,6 +51,11 @@ class Model:
         if self.stats is not None:
             settle(self, stats=as_weights("stats", self.stats, 2, self.bins))
             require((self.stats[1] > 0).all(), "the deviations in stats must be positive")
+        if self.envelope is not None:
+            if reason := self.why_not_analysable():
+                raise InputError(f"this model cannot have an envelope: {reason}")
+            settle(self, envelope=as_weights("envelope", self.envelope, self.bins, None))
+            check_integer("the envelope's length", self.envelope.shape[1], 1, limits.MAX_FILTER_TAPS)
         check_choice("match_mel", self.match_mel, (False, True))
         if self.match_mel and (reason := self.why_not_matchable()):
             raise InputError(f"this model cannot have mel matching: {reason}")
@@ -55,9 +64,8 @@ class Model:
         require(isinstance(self.network, Network), "a model's network must be a Network")
         require(isinstance(self.decoder, Decoder | None), "a model's decoder must be a Decoder")
         require(isinstance(self.speakers, list | tuple), "a model's speakers must be a list of names")
-        settle(
-            self, decoder=(self.decoder or Decoder()).for_classes(self.network.shape.A), speakers=tuple(self.speakers)
-        )
+        decoder = (self.decoder or Decoder()).for_classes(self.network.shape.A).for_bands(self.network.bands)
+        settle(self, decoder=decoder, speakers=tuple(self.speakers))
         if not isinstance(self.conditioner, Conditioner | None):
             settle(self, conditioner=Conditioner(self.conditioner))
         if not isinstance(self.recipe, Recipe | None):
@@ -70,6 +78,11 @@ class Model:
 
     @property
     def hop(self) -> int:
+        """Samples a frame."""
+        return self.steps_a_frame * self.network.bands
+
+    @property
+    def steps_a_frame(self) -> int:
         return self.conditioner.hop if self.conditioner else 1
 
     @property
@@ -87,7 +100,7 @@ class Model:
         return self.why_not_analysable()
 
     def why_not_analysable(self) -> str | None:
-        """Why its audio cannot be analysed into its own input, frame for frame, as mel matching and training must."""
+        """Why its input is not a mel of its audio, frame for frame, as an envelope, matching and training need."""
         if self.conditioner is None:
             return "it takes projected conditioning, and no mel"
         if (recipe := self.recipe) is None:
@@ -105,7 +118,8 @@ class Model:
         """Every tensor by name, in the order in which a mel meets them."""
         stats = {} if self.stats is None else {"stats": self.stats}
         conditioner = self.conditioner.tensors() if self.conditioner else {}
-        return stats | conditioner | self.network.tensors() | self.decoder.tensors()
+        envelope = {} if self.envelope is None else {"envelope": self.envelope}
+        return stats | conditioner | self.network.tensors() | self.decoder.tensors() | envelope
 
     def save(self, path: PathLike) -> None:
         container.write(path, _settings(self), self.tensors())

@@ -15,6 +15,7 @@ from vocoder.model.limits import check_choice, check_integer, check_number, chec
 LAYER_TENSORS = ("taps", "condition", "gate_bias", "speaker_bias", "residual", "residual_bias", "skip", "skip_bias")
 INPUT_TENSORS = ("embedding", "embedding_bias")
 HEAD_TENSORS = ("hidden", "hidden_bias", "output", "output_bias")
+BANDS = (1, 2, 4)
 _MATRICES = ("condition", "residual", "skip", "hidden", "output")
 
 
@@ -27,10 +28,11 @@ class Shape(NamedTuple):
     H: int  # gated channels; the gate has 2H rows, tanh's first
     S: int  # skip channels
     M: int  # hidden channels of the head
-    O: int  # outputs of the head  # noqa: E741
+    O: int  # outputs of the head: O / B for each sample of a step  # noqa: E741
     C: int  # conditioning channels; 0 where the conditioning arrives projected
     E: int  # input taps: how many past samples are embedded
     A: int  # classes; 0 where samples are scalars
+    B: int  # bands: a step makes one sample of each, lowest first
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,12 @@ class Network:
     skip_bias: np.ndarray = DERIVED  # [L, S]
     hidden: np.ndarray  # [M, S]
     hidden_bias: np.ndarray = DERIVED  # [M]
-    output: np.ndarray  # [O, M]
+    output: np.ndarray  # [O, M]; each band's rows in turn
     output_bias: np.ndarray = DERIVED  # [O]
     sampler: Sampler = Sampler()
+    bands: int = 1
     start: tuple[float | None, ...] = DERIVED  # [E] samples before the first, or silence; None embeds to nothing
-    priming: int = 0  # steps before the first sample, on its conditioning, each forced to start[-1]
+    priming: int = 0  # steps before the first sample, on its conditioning, each forced to the last B of `start`
 
     def __post_init__(self) -> None:
         self._settle_weights()
@@ -102,7 +105,12 @@ class Network:
         O, M = self.output.shape  # noqa: E741
         C = 0 if self.condition is None else self.condition.shape[2]
         A = O if self.sampler.kind == "softmax" else 0
-        return Shape(L, K, R, gate // 2, self.skip.shape[1], M, O, C, len(self.embedding), A)
+        return Shape(L, K, R, gate // 2, self.skip.shape[1], M, O, C, len(self.embedding), A, self.bands)
+
+    @property
+    def sample_outputs(self) -> int:
+        """How many of the head's outputs one sample is drawn from."""
+        return len(self.output) // self.bands
 
     @property
     def history_rows(self) -> tuple[int, ...]:
@@ -158,9 +166,15 @@ class Network:
     def _check_sizes(self) -> None:
         shape = self.shape
         check_integer("the number of taps", shape.K, 1, limits.MAX_TAPS)
-        check_integer("the number of input taps", shape.E, 1, 3 if shape.A else 1)
+        check_integer("bands", shape.B, 1, max(BANDS))
+        check_choice("bands", shape.B, BANDS)
+        require(shape.B == 1 or not shape.A, "a network of several bands draws from mixtures, not from a softmax")
+        check_integer("the number of input taps", shape.E, 1, 3 * shape.B)
         check_integer("the number of outputs", shape.O, 2, limits.MAX_CLASSES)
-        require(shape.A or shape.O == 2 or shape.O % 3 == 0, f"{shape.O} outputs are not 3 for each mixture component")
+        for name, count in {"input taps": shape.E, "outputs": shape.O}.items():
+            require(count % shape.B == 0, f"{count} {name} do not divide among {shape.B} bands")
+        each = self.sample_outputs
+        require(shape.A or each == 2 or each % 3 == 0, f"{each} outputs are not 3 for each mixture component")
         for name, width in {"residual": shape.R, "gated": shape.H, "skip": shape.S, "hidden": shape.M}.items():
             check_integer(f"the number of {name} channels", width, 1, limits.MAX_WIDTH)
         check_integer("the number of conditioning channels", shape.C, 0, limits.MAX_WIDTH)
@@ -174,9 +188,8 @@ class Network:
         check_number("residual_scale", self.residual_scale, -1e4, 1e4)
         check_integer("priming", self.priming, 0, limits.MAX_PRIMING)
         require(len(self.start) == shape.E, f"there are {len(self.start)} start samples for {shape.E} input taps")
-        require(
-            not self.priming or self.start[-1] is not None, "priming repeats the newest start sample, which is none"
-        )
+        repeated = self.start[-shape.B :] if self.priming else ()
+        require(None not in repeated, "priming repeats the newest start sample, which is none")
         for sample in self.start:
             if sample is not None and shape.A:
                 check_integer("a start class", sample, 0, shape.A - 1)

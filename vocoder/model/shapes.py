@@ -33,6 +33,7 @@ def random_model(
     O: int = 256,  # noqa: E741
     C: int = 80,
     E: int = 1,
+    B: int = 1,
     kind: str = "softmax",
     cycle: int = 10,
     unfolds: tuple[int, int] = (4, 64),
@@ -42,7 +43,8 @@ def random_model(
 ) -> Model:
     """Every tensor matters to the output. Dilations double, and start again after `cycle` layers.
 
-    With C=0 the model takes projected conditioning. `settings` replace fields of the network.
+    With C=0 the model takes projected conditioning.
+    O and E count all B bands. `settings` replace fields of the network.
     """
     rng = np.random.default_rng(seed)
 
@@ -52,7 +54,7 @@ def random_model(
     softmax = kind == "softmax"
     output, output_bias = draw(O, M, deviation=(3 if softmax else 0.4) / math.sqrt(M)), draw(O, deviation=0.2)
     if not softmax:
-        output_bias[-max(O // 3, 1) :] -= 2  # narrow enough that few samples are clamped
+        output_bias.reshape(B, -1)[:, -max(O // B // 3, 1) :] -= 2  # narrow enough that few samples are clamped
     network: dict[str, Any] = {
         "embedding": draw(E, O if softmax else 1, R, deviation=0.7),
         "embedding_bias": draw(R, deviation=0.2),
@@ -70,6 +72,7 @@ def random_model(
         "output": output,
         "output_bias": output_bias,
         "sampler": Sampler(kind),
+        "bands": B,
         "start": (O // 2 if softmax else 0.0,) * E,
     }
     conditioner = None

@@ -20,7 +20,10 @@ class Engine(Scheduler):
     """Runs one utterance a call, on a mel that is already in the model's recipe."""
 
     def generate(self, mel: Any, *, seed: int = 0, uniforms: Any = None) -> np.ndarray:
-        """The network's classes or scalars. `uniforms`, [samples] or [samples, draws], replace Philox's."""
+        """The network's classes or scalars, each step's bands in turn.
+
+        `uniforms`, [samples] or [samples, draws], replace Philox's.
+        """
         model = self.model
         frames = as_frames(model, mel)
         samples = np.empty(len(frames) * model.hop, model.network.sample_dtype)
@@ -29,7 +32,7 @@ class Engine(Scheduler):
         return samples
 
     def predict(self, mel: Any, samples: Any) -> np.ndarray:
-        """[len(samples), O] raw outputs of the head, with the history forced to `samples`."""
+        """[len(samples), O / B] raw outputs of the head, with the history forced to `samples`."""
         return predict(self, sampling_for(self.model), as_frames(self.model, mel), samples)
 
     def dump(self, slot: int = 0) -> dict[str, np.ndarray]:
@@ -43,18 +46,19 @@ class Engine(Scheduler):
         self.close()
 
 
-def run_alone(scheduler: Scheduler, sampling: Sampling, mel: np.ndarray, steps: int, arrays: Arrays) -> None:
+def run_alone(scheduler: Scheduler, sampling: Sampling, mel: np.ndarray, samples: int, arrays: Arrays) -> None:
     with scheduler.call() as call:
-        scheduler.run(call, [Utterance(call, sampling, arrays=arrays, length=steps).push(mel, last=True)])
+        scheduler.run(call, [Utterance(call, sampling, arrays=arrays, length=samples).push(mel, last=True)])
 
 
 def predict(scheduler: Scheduler, sampling: Sampling, mel: np.ndarray, samples: Any) -> np.ndarray:
     model = scheduler.model
     forced, most = as_samples(model, samples), len(mel) * model.hop
     require(len(forced) <= most, f"there are {len(forced)} samples, but {len(mel)} frames condition only {most}")
-    outputs = np.empty((len(forced), model.network.shape.O), np.float32)
-    run_alone(scheduler, sampling, mel, len(forced), Arrays(forced=forced, outputs=outputs))
-    return outputs
+    whole_steps = np.pad(forced, (0, -len(forced) % model.network.bands))
+    outputs = np.empty((len(whole_steps), model.network.sample_outputs), np.float32)
+    run_alone(scheduler, sampling, mel, len(whole_steps), Arrays(forced=whole_steps, outputs=outputs))
+    return outputs[: len(forced)]
 
 
 def as_samples(model: Model, samples: Any) -> np.ndarray:
@@ -70,9 +74,9 @@ def as_samples(model: Model, samples: Any) -> np.ndarray:
     return np.ascontiguousarray(array, model.network.sample_dtype)
 
 
-def _as_uniforms(model: Model, uniforms: Any, steps: int) -> np.ndarray:
+def _as_uniforms(model: Model, uniforms: Any, samples: int) -> np.ndarray:
     array, draws = as_array(uniforms, "the uniforms"), model.network.sampler.draws
     table = array[:, None] if array.ndim == 1 else array
-    require(table.shape == (steps, draws), f"uniforms must have the shape ({steps}, {draws}), not {array.shape}")
+    require(table.shape == (samples, draws), f"uniforms must have the shape ({samples}, {draws}), not {array.shape}")
     require(((table >= 0) & (table <= 1)).all(), "uniforms must lie between 0 and 1")
     return np.ascontiguousarray(table, np.float32).clip(2.0**-100, 1 - 2.0**-24)

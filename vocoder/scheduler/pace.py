@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Collection
 from typing import NamedTuple
 
+from vocoder.engine.timing import Timing
 from vocoder.scheduler.utterance import Call
 
 
@@ -21,14 +22,15 @@ ALONE = Aim(0.050, 50e-6)
 
 _COMPANY = 1.0  # seconds after two calls last met, during which more are expected
 _CROWD = 128  # tasks, from which the host's share of a round is worth hiding at any price in delay
-_SHORTEST = 256  # steps, unless that would last more than `_LONGEST`
+_SHORTEST = 256  # samples, unless that would last more than `_LONGEST`
 _LONGEST = 0.25  # close() waits for a round, and a large model on a CPU takes seconds over a frame
 _PROBE = 32  # steps, before anything has been measured
 
 
 class Pace:
-    def __init__(self, hop: int) -> None:
-        self._unit = hop * max(_SHORTEST // hop, 1)  # whole frames, so that none is conditioned twice
+    def __init__(self, timing: Timing) -> None:
+        # Steps of whole frames, so that none is conditioned twice.
+        self._unit = timing.hop * max(_SHORTEST // timing.hop, 1) // timing.bands
         self._recent: deque[tuple[float, float]] = deque(maxlen=4)  # seconds a step, and the tasks that took it
         self._company_until = 0.0
 

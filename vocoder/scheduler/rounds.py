@@ -38,7 +38,7 @@ class Rounds(threading.Thread):
         self.inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.stopped = self.exiting = False
         self._backend, self._timing = backend, timing
-        self._slots, self._pace = Slots(backend), Pace(timing.hop)
+        self._slots, self._pace = Slots(backend), Pace(timing)
         self.samples = 0
         self._flights: deque[_Flight] = deque()
         self._delivered_at = 0.0
@@ -82,7 +82,7 @@ class Rounds(threading.Thread):
         call.wake()
 
     def dump(self, call: Call, slot: int, buffers: dict[str, Buffer]) -> None:
-        position = int(self._slots.table["next"][slot]) + self._timing.priming
+        position = (int(self._slots.table["next"][slot]) + self._timing.priming) // self._timing.bands
         try:
             buffers |= self._backend.buffers(slot, position)
         except Exception as error:
@@ -115,13 +115,14 @@ class Rounds(threading.Thread):
         tasks, first_frames = next_tasks(self._timing, rows, chosen, self._steps(utterances))
         windows = zip(numbers, first_frames.tolist(), (first_frames + tasks["frames"]).tolist(), strict=True)
         mels = [slots.mels[slot][first:stop] for slot, first, stop in windows]
+        samples = tasks["steps"] * self._timing.bands
         arrays = {
-            index: utterances[index].arrays.cut(rows["next"][index], tasks["steps"][index])
+            index: utterances[index].arrays.cut(rows["next"][index], samples[index])
             for index in np.flatnonzero(tasks["flags"] & HAS_ARRAYS).tolist()
         }
         self._flights.append(_Flight(utterances, tasks, rows, began, self._backend.start(Round(tasks, mels, arrays))))
 
-        rows["next"] += tasks["steps"]
+        rows["next"] += samples
         slots.table["next"][chosen] = rows["next"]
         for index in np.flatnonzero(rows["next"] == rows["feed"]["length"]).tolist():
             slots.release(utterances[index])  # already, so that its successor is in the very next round
@@ -131,7 +132,7 @@ class Rounds(threading.Thread):
         count = len(utterances)
         window = self._backend.most_steps(count)
         if _is_first_chunk(utterances):
-            first_chunk = ((self._timing.delay or 0) + 1) * self._timing.hop
+            first_chunk = ((self._timing.delay or 0) + 1) * self._timing.hop // self._timing.bands
             return self._pace.at_least(first_chunk, count, window)
         return self._pace.steps(count, self._pace.aim(self._slots.calls, queue=bool(self._slots.queue)), window)
 
@@ -141,7 +142,7 @@ class Rounds(threading.Thread):
         now = time.perf_counter()
         self._pace.record(now - max(flight.began, self._delivered_at), int(steps.max()), int(steps.sum()))
         self._delivered_at = now
-        self.samples += int(steps[reached > 0].sum())
+        self.samples += int(steps[reached > 0].sum()) * self._timing.bands
 
         for index in np.flatnonzero(failed).tolist():
             if not (utterance := utterances[index]).error:

@@ -37,7 +37,7 @@ class Cutter:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        samples = max(_WARM_UP * model.sample_rate, sum(model.network.history_rows))
+        samples = max(_WARM_UP * model.sample_rate, sum(model.network.history_rows) * model.network.bands)
         self.warm_up = math.ceil(samples / model.hop)  # frames, as the next three are
         self.overlap = max(self.warm_up // 4, 1)  # on each side of a cut
         # Shorter segments cost more in warm-ups and in the scores, and longer ones make a short mel wait.
@@ -45,7 +45,7 @@ class Cutter:
         self._low_bins = model.recipe and max(int((band_edges(model.recipe)[1:-1] < _LOW_HZ).sum()), 1)
 
     def estimate(self, lengths: Iterable[int]) -> tuple[int, int]:
-        """About how many segments mels of so many samples make, and the steps of each."""
+        """About how many segments mels of so many samples make, and the samples of each."""
         usual, hop = (self.shortest + self.longest) // 2, self._model.hop
         return sum(length // (usual * hop) + 1 for length in lengths), (self.warm_up + usual + self.overlap) * hop
 

@@ -5,6 +5,7 @@ import heapq
 import numpy as np
 
 from vocoder.engine.backend import TASK, Backend
+from vocoder.engine.timing import Timing
 from vocoder.scheduler.utterance import Call, Utterance
 
 _TURN = 8  # rounds for which calls keep their slots while others have none; a change of turn copies their state
@@ -26,7 +27,7 @@ class Slots:
         self.mels: dict[int, np.ndarray] = {}  # those that the rows describe
         self.calls: set[Call] = set()  # all that are open
         self.queue: dict[Call, None] = {}  # calls with utterances waiting, the longest wait first
-        self._backend, self._priming = backend, backend.model.network.priming
+        self._backend, self._priming = backend, Timing.of(backend.model).priming
         self._feeds, self.table["next"] = self.table["feed"], -self._priming
         self._free = list(range(backend.slots))  # a heap
         self._crowded_rounds = 0

@@ -56,7 +56,7 @@ class Utterance:
 
     The audio goes into `audio` if that is given, and is otherwise kept for `read`. With `arrays` and no `audio`, none
     is made. A segment of a longer utterance says which of its samples is the `first`, how many frames of `context`
-    will be pushed before its own, and its `length`. Its audio fills `lead_in` first.
+    will be pushed before its own, and its `length`, which is of whole steps. Its audio fills `lead_in` first.
     """
 
     def __init__(
