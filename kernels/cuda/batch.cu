@@ -269,6 +269,21 @@ constexpr int LANES_A_STREAM = 32 / GROUPS;
 DEVICE int drawn_stream() { return lane_index() % GROUPS * GROUP + warp_index(); }
 DEVICE int drawn_part() { return lane_index() / GROUPS; }
 
+// The samples of the lane's stream. Each lane has the dice of band drawn_part() % B.
+DEVICE Samples draw_own(Memory& memory, Dice dice) {
+  u32 drawn = 0;
+  if constexpr (SAMPLER == SOFTMAX) {
+#pragma unroll
+    for (int group = 0; group < GROUPS; group++) {
+      u32 sample = draw_class((const float*)memory.outputs[group][warp_index()], lane_index(), dice.of_lane(group));
+      if (lane_index() % GROUPS == group) drawn = sample;
+    }
+  } else {
+    drawn = draw_scalar((const float*)vector_of(memory.outputs, drawn_stream()), drawn_part() % B, dice);
+  }
+  return from_lanes(dice.unless_forced(drawn), lane_index() % GROUPS, GROUPS);
+}
+
 DEVICE void embed(const Block& block, const Recent& recent) {
 #pragma unroll 4
   for (int i = drawn_part(); i < R / 2; i += LANES_A_STREAM) {
@@ -307,16 +322,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
         weights.output, weights.output_bias, memory.hidden,
         [&](int group, int stream, int at, float2 pair) { ((float2*)memory.outputs[group][stream])[at] = pair; });
     Step step(launch, first + (own_steps ? drawn_stream() : 0), t);
+    Dice dice = Dice::roll(launch, step.index, t, drawn_part() % B);
     __syncthreads();
 
-    u32 drawn = 0;
-#pragma unroll
-    for (int group = 0; group < GROUPS; group++) {
-      u32 sample = draw((const float*)memory.outputs[group][warp_index()], lane_index(), step.dice.of_lane(group));
-      if (lane_index() % GROUPS == group) drawn = sample;
-    }
+    step.recent.push(draw_own(memory, dice));
     if (t >= own_steps) continue;
-    step.accept(drawn);
     embed(block, step.recent);
     step.finish<LANES_A_STREAM>((const float*)vector_of(memory.outputs, drawn_stream()), drawn_part());
   }

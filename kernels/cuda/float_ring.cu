@@ -289,7 +289,7 @@ DEVICE void run_hidden(const Ring& ring) {
   });
 }
 
-// Two warps draw the same sample. The first embeds it and sends it on, while the second stores it.
+// Two warps draw the same samples. The first embeds them and sends that on, while the second stores them.
 DEVICE void run_output(const Ring& ring) {
   const Launch& launch = ring.launch;
   Output output;
@@ -315,6 +315,7 @@ DEVICE void run_output(const Ring& ring) {
     const float* hidden = arriving(in, turn);
     bool live = ring.steps_left(turn, 0) > 0;
     Step step(launch, turn.first, live ? turn.t : 0);
+    Dice dice = Dice::roll(launch, step.index, step.t, lane % B);
     auto onward = out.outlet(turn, 0, 2 * lane);
     onward.tag++;
     bool arrived = in.receive(launch, turn);
@@ -322,7 +323,7 @@ DEVICE void run_output(const Ring& ring) {
     sums.add_product(output, hidden);
     sums.each([&](float value, int past) { ring.head.outputs[sums.first_row() + past] = value; });
     __syncthreads();
-    if (warp < 2 && live) step.accept(draw(ring.head.outputs, lane, step.dice));
+    if (warp < 2 && live) step.recent.push(draw(ring.head.outputs, lane, dice));
     if (warp == 0 && turn.t + 1 < launch.span) begin_step(onward, step.recent);
     if (warp == 1 && live) step.finish<32>(ring.head.outputs, lane);
     return arrived;

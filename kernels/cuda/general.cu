@@ -96,7 +96,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
     __syncthreads();
     if (warp_index() == 0) {
       Step step(launch, index, t);
-      step.accept(draw(slot.outputs, lane_index(), step.dice));
+      step.recent.push(draw(slot.outputs, lane_index(), Dice::roll(launch, index, t, lane_index() % B)));
       __syncwarp();
       step.finish<32>(slot.outputs, lane_index());
     }

@@ -1,7 +1,7 @@
 // What the host and the kernels share. vocoder/cuda/storage.py mirrors these structures.
 //
-// config.h is written for each model, and holds nothing but numbers. Its L, K, R, H, S, M, O, C, E and A are those of
-// vocoder.model.Shape, padded as the kernel needs. Padding is zeros, and produces zeros.
+// config.h is written for each model, and holds nothing but numbers. Its L, K, R, H, S, M, O, C, E, A and B are those
+// of vocoder.model.Shape, padded as the kernel needs. Padding is zeros, and produces zeros.
 #pragma once
 #include "ptx.cuh"
 #include "config.h"
@@ -43,9 +43,9 @@ template <typename T> DEVICE void copy_as_block(T* to, const T* from, int count)
 
 // One utterance's state between launches. All zeros is the state before its first step.
 struct Slot {
-  u32 recent[3];  // the last E samples, oldest first, each XORed with its START sample
-  float emphasis, dc;
-  u32 sample, unused[2];
+  u32 recent[12];  // the last E samples, oldest first, each XORed with its START sample
+  u32 sample[4];   // the last step's
+  float emphasis, dc, unused[2];
   // The last step's values. The general kernel works in these; the others write only what dumps show.
   float conditioning[CONDITIONING];
   float input[L][R];
@@ -53,7 +53,8 @@ struct Slot {
   float skip[S];
   float rectified[S], hidden[M];
   float outputs[O];
-  float unshaped[SHAPER_ROOM], unmatched[MATCHER_ROOM];  // finish.cuh's; sample t is at t modulo the size
+  float unjoined[SYNTHESIS_ROOM], unshaped[SHAPER_ROOM], unenveloped[ENVELOPE_ROOM];  // each filter's newest inputs
+  float unmatched[MATCHER_ROOM];  // sample t is at t modulo the size
   // Layer l has (K - 1) * DILATIONS[l] rows, from HISTORY_STARTS[l]. One that straddled lines would cost more traffic.
   alignas(128) Activation history[HISTORY_ROWS][R];
 };
@@ -64,7 +65,7 @@ enum Flag { FORCED = 1, GIVEN_UNIFORMS = 2, KEEPS_OUTPUTS = 8, AUDIBLE = 16, PRI
 // One utterance's part in a launch: TASK, in vocoder/engine/backend.py.
 struct alignas(16) Stream {
   u64 position;  // steps taken before this launch, priming included
-  u64 sample;    // the number of its first step's sample
+  u64 sample;    // the number of its first sample
   u64 seed;
   int slot, steps;
   float temperature;
@@ -92,7 +93,6 @@ struct Weights {
   const float* output_bias;
   const Weight* folded;      // [L] of 2H x H: layer l's newest tap times layer l - 1's residual
   const float* folded_bias;  // [L][2H]: the same tap times that residual's bias
-  const float* table;        // [A]
 };
 
 struct Launch {
@@ -100,9 +100,8 @@ struct Launch {
   Slot* slots;
   const Stream* streams;
   const Activation* conditioning;  // [stream][span][CONDITIONING]
-  const float* uniforms;           // [stream][span][DRAWS]
-  u32* samples;                    // [stream][span] classes or floats; holds the forced ones on entry
-  float* audio;                    // [stream][span]
+  const float* uniforms;           // [stream][span][B][DRAWS]
+  u32* samples;                    // [stream][span][B] classes or floats; holds the forced ones on entry
   float* outputs;                  // [span][OUTPUTS] of the one stream that KEEPS_OUTPUTS
   int* expired;                    // set by a block that gives up waiting for another
   int* failed;                     // [stream]: set where a value was not finite
@@ -114,6 +113,7 @@ struct Launch {
   int per_ring;  // streams of each ring but the last
 
   DEVICE size_t step_index(int stream, int t) const { return (size_t)stream * span + t; }
+  DEVICE size_t sample_index(int stream, int t, int band) const { return step_index(stream, t) * B + band; }
 
   DEVICE const Activation* conditioning_at(int stream, int t, int flags) const {
     return conditioning + step_index(stream, flags & PRIMING ? 0 : t) * CONDITIONING;

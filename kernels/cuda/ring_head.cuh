@@ -67,6 +67,7 @@ DEVICE void run_output(const Ring& ring) {
     in.expect(turn);
     int left = settled(ring.steps_left(turn, own));
     Step step(launch, turn.first + (own < turn.width ? own : 0), turn.t);
+    Dice dice = Dice::roll(launch, step.index, step.t, lane % B);
     const uint4* hidden = in.vectors(turn).input();
     u32* outputs_out = memory.outputs.output(2 * output_word(own * OUTPUT_TILES));
     const float* outputs = (const float*)settled(memory.outputs[own]);
@@ -79,7 +80,7 @@ DEVICE void run_output(const Ring& ring) {
       *(float2*)(outputs_out + which * Vectors<O>::PITCH + 16 * tile) = pair;
     });
     __syncthreads();
-    if (left > 0) step.accept(draw(outputs, lane, step.dice));
+    if (left > 0) step.recent.push(draw(outputs, lane, dice));
     if (goes_on) begin_step(onward, step.recent);
     if (left > 0) step.finish<32>(outputs, lane);
     return arrived;

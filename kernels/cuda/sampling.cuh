@@ -1,4 +1,4 @@
-// The two ends of a step: drawing a sample from the head's outputs, and embedding it for the next step.
+// The two ends of a step: drawing its B samples from the head's outputs, and embedding them for the next step.
 // vocoder/engine/sampling.py is the reference.
 #pragma once
 #include "launch.cuh"
@@ -81,6 +81,16 @@ template <int N> DEVICE int choose(const float* logits, int lane, float sharpnes
   return min(-warp_max(exceeding ? exceeding - (lane + 1) * EACH : -N), N - 1);
 }
 
+using Samples = Run<u32, B>;  // of one step: classes, or floats' bits
+
+// Band b's is the `own` of lane first + b * stride. The whole warp takes part.
+DEVICE Samples from_lanes(u32 own, int first = 0, int stride = 1) {
+  Samples samples;
+#pragma unroll
+  for (int band = 0; band < B; band++) samples.at[band] = B == 1 ? own : __shfl_sync(~0u, own, first + band * stride);
+  return samples;
+}
+
 // The last E samples, oldest first. A class of -1 is no sample.
 struct Recent {
   u32 samples[E];
@@ -90,9 +100,9 @@ struct Recent {
     for (int tap = 0; tap < E; tap++) samples[tap] = slot.recent[tap] ^ START[tap];
   }
 
-  DEVICE void push(u32 sample) {
+  DEVICE void push(Samples step) {
 #pragma unroll
-    for (int tap = 0; tap < E; tap++) samples[tap] = tap + 1 < E ? samples[tap + 1] : sample;
+    for (int tap = 0; tap < E; tap++) samples[tap] = tap + B < E ? samples[tap + B] : step.at[tap % B];
   }
 
   // N channels of the first layer's input, from `first` on.
@@ -100,7 +110,7 @@ struct Recent {
     auto x = *(const Run<float, N>*)(weights.embedding_bias + first);
 #pragma unroll
     for (int tap = 0; tap < E; tap++) {
-      int row = A ? tap * A + max((int)samples[tap], 0) : 0;
+      int row = A ? tap * A + max((int)samples[tap], 0) : tap;
       float factor = A ? (int)samples[tap] >= 0 : __uint_as_float(samples[tap]);
       auto entry = *(const Run<Weight, N>*)(weights.embedding + (size_t)row * R + first);
 #pragma unroll
@@ -117,50 +127,23 @@ struct Recent {
   }
 };
 
-// All of a draw that need not wait for the head's outputs.
+// All of one sample's draw that need not wait for the head's outputs.
 struct Dice {
   float sharpness, uniform, noise;
+  bool is_forced;
+  u32 forced;
 
-  DEVICE Dice of_lane(int lane) const {
-    return {__shfl_sync(~0u, sharpness, lane), __shfl_sync(~0u, uniform, lane), __shfl_sync(~0u, noise, lane)};
-  }
-};
-
-constexpr int COMPONENTS = (OUTPUTS + 1) / 3, FIRST_MEAN = OUTPUTS - 2 * COMPONENTS;  // of a mixture
-
-DEVICE u32 draw_from_component(float mean, float log_scale, Dice dice) {
-  float scale = expf(fminf(fmaxf(log_scale, LOG_SCALE_FLOOR), 80));
-  return __float_as_uint(fminf(fmaxf(fmaf(scale, dice.noise, mean), LOWEST), HIGHEST));
-}
-
-// A class, or a float's bits. The whole warp takes part.
-DEVICE u32 draw(const float* outputs, int lane, Dice dice) {
-  if (SAMPLER == SOFTMAX) return choose<OUTPUTS>(outputs, lane, dice.sharpness, PROBABILITY_FLOOR, dice.uniform);
-  int component = COMPONENTS > 1 ? choose<COMPONENTS>(outputs, lane, dice.sharpness, 0, dice.uniform) : 0;
-  return draw_from_component(outputs[FIRST_MEAN + component], outputs[FIRST_MEAN + COMPONENTS + component], dice);
-}
-
-// Step t of one stream, as any one thread sees it.
-struct Step {
-  const Launch& launch;
-  int index, t, flags;
-  bool last;
-  Slot& slot;
-  Recent recent;
-  Dice dice = {};
-  float emphasis, dc;
-  u32 sample;
-
-  DEVICE Step(const Launch& launch, int index, int t)
-      : launch(launch), index(index), t(t), slot(launch.slots[launch.streams[index].slot]), recent(slot) {
+  DEVICE static Dice roll(const Launch& launch, int index, int t, int band) {
     Stream stream = launch.streams[index];
-    flags = stream.flags, last = t == stream.steps - 1, emphasis = slot.emphasis, dc = MATCHED ? slot.dc : 0;
-    sample = flags & FORCED ? launch.samples[launch.step_index(index, t)] : START[E - 1];
+    size_t place = launch.sample_index(index, t, band);
+    Dice dice = {};
+    dice.is_forced = stream.flags & (FORCED | PRIMING);
+    dice.forced = stream.flags & FORCED ? launch.samples[place] : START[E - B + band];
 
-    uint4 words = philox(stream.sample + t, stream.seed);
+    uint4 words = philox(stream.sample + t * B + band, stream.seed);
     float draws[3] = {to_uniform(words.x), to_uniform(words.y), to_uniform(words.z)};
-    if (flags & GIVEN_UNIFORMS)
-      for (int i = 0; i < DRAWS; i++) draws[i] = launch.uniforms[launch.step_index(index, t) * DRAWS + i];
+    if (stream.flags & GIVEN_UNIFORMS)
+      for (int i = 0; i < DRAWS; i++) draws[i] = launch.uniforms[place * DRAWS + i];
 
     // Greedy is the same arithmetic: only the likeliest keep any weight, and a uniform of 0 takes the first.
     dice.sharpness = fminf(1.44269504f / stream.temperature, 3e38f);
@@ -171,15 +154,60 @@ struct Step {
     } else if (SAMPLER == GAUSSIAN) {
       dice.noise = stream.temperature * sqrtf(-2 * logf(draws[1])) * cospif(2 * draws[2]);
     }
+    return dice;
   }
 
-  DEVICE void accept(u32 drawn) {
-    if (!(flags & (FORCED | PRIMING))) sample = drawn;
-    recent.push(sample);
-  }
+  // What a softmax needs of another lane's dice.
+  DEVICE Dice of_lane(int lane) const { return {__shfl_sync(~0u, sharpness, lane), __shfl_sync(~0u, uniform, lane)}; }
 
-  // Checks the outputs, and decodes and stores the sample. PARTS threads share this. They must all have constructed
-  // their Step by now, and a barrier must come before the stream's next.
+  DEVICE u32 unless_forced(u32 drawn) const { return is_forced ? forced : drawn; }
+};
+
+// The whole warp draws one class. A softmax has one band.
+DEVICE u32 draw_class(const float* outputs, int lane, Dice dice) {
+  return choose<OUTPUTS>(outputs, lane, dice.sharpness, PROBABILITY_FLOOR, dice.uniform);
+}
+
+// One thread draws one band's sample, and returns its bits. A mixture has too few components to keep a warp busy.
+DEVICE u32 draw_scalar(const float* outputs, int band, Dice dice) {
+  constexpr int EACH = OUTPUTS / B, COMPONENTS = (EACH + 1) / 3, FIRST_MEAN = EACH - 2 * COMPONENTS;
+  const float* own = outputs + band * EACH;
+  int component = 0;
+  if constexpr (COMPONENTS > 1) {
+    float top = reduce<COMPONENTS>([&](int i) { return own[i]; }, [](float a, float b) { return fmaxf(a, b); });
+    auto weight = [&](int i) { return fast_exp2((own[i] - top) * dice.sharpness); };
+    float threshold = dice.uniform * reduce<COMPONENTS>(weight, Add()), cumulative = 0;
+    component = reduce<COMPONENTS - 1>([&](int i) { return int((cumulative += weight(i)) <= threshold); }, Add());
+  }
+  float scale = expf(fminf(fmaxf(own[FIRST_MEAN + COMPONENTS + component], LOG_SCALE_FLOOR), 80));
+  return __float_as_uint(fminf(fmaxf(fmaf(scale, dice.noise, own[FIRST_MEAN + component]), LOWEST), HIGHEST));
+}
+
+// A whole warp draws one stream's step. Each lane has the dice of band lane % B.
+DEVICE Samples draw(const float* outputs, int lane, Dice dice) {
+  if constexpr (SAMPLER == SOFTMAX) return from_lanes(dice.unless_forced(draw_class(outputs, lane, dice)));
+  else return from_lanes(dice.unless_forced(draw_scalar(outputs, lane % B, dice)));
+}
+
+// Step t of one stream, as any one thread sees it. Its samples are pushed into `recent` before it is finished.
+struct Step {
+  const Launch& launch;
+  int index, t, flags;
+  bool last;
+  Slot& slot;
+  Recent recent;
+
+  DEVICE Step(const Launch& launch, int index, int t)
+      : launch(launch),
+        index(index),
+        t(t),
+        flags(launch.streams[index].flags),
+        last(t == launch.streams[index].steps - 1),
+        slot(launch.slots[launch.streams[index].slot]),
+        recent(slot) {}
+
+  // Checks the outputs, and stores the samples. PARTS threads share this. They must all have constructed their Step and
+  // rolled their dice by now, and a barrier must come before the stream's next.
   template <int PARTS> DEVICE void finish(const float* outputs, int part) const {
     float zero = 0;  // unless an output is not finite
 #pragma unroll 8
@@ -197,13 +225,8 @@ struct Step {
   DEVICE void store() const {
 #pragma unroll
     for (int tap = 0; tap < E; tap++) slot.recent[tap] = recent.samples[tap] ^ START[tap];
-    slot.sample = launch.samples[launch.step_index(index, t)] = sample;
-    if (flags & PRIMING) return;
-    float level = A ? launch.weights.table[sample] : __uint_as_float(sample);
-    if (float mu = MU) level = copysignf(expm1f(fabsf(level) * log1pf(mu)) / mu, level);
-    slot.emphasis = level = fmaf(EMPHASIS, emphasis, level);
-    level = __fmul_rn(level, GAIN);
-    if (MATCHED) level -= slot.dc = fmaf(DC_RATE, level - dc, dc);
-    launch.audio[launch.step_index(index, t)] = level;
+#pragma unroll
+    for (int band = 0; band < B; band++)
+      slot.sample[band] = launch.samples[launch.sample_index(index, t, band)] = recent.samples[E - B + band];
   }
 };

@@ -10,6 +10,7 @@
 #include "sampling.cuh"
 
 constexpr int STREAMS = 64, OLDER = K - 1, RUN = 8;
+constexpr int MIXTURE_PITCH = OUTPUTS | 1;  // odd, so that the streams' outputs lie in different banks
 constexpr int CONDITION_PACKETS = (C + PACKET_COLUMNS - 1) / PACKET_COLUMNS, EARLY_PACKETS = OLDER + CONDITION_PACKETS;
 constexpr int SKIP_PACKETS = S / PACKET_ROWS, HEAD_PACKETS = (M * S + O * M) / PACKET_SIZE;
 static_assert(R == 64 && H == 64, "a layer's matrices must each be one packet");
@@ -39,6 +40,7 @@ struct Memory {
   // A thread hands these to itself, or to the thread of the same number in the other warpgroup.
   uint4 older[2][OLDER ? OLDER : 1][4][WARPGROUP], h[2][4][WARPGROUP];  // by the layer's parity, and in turn
   float gate_bias[L][2 * H], residual_bias[L][R], skip_bias[S], hidden_bias[M], output_bias[O];
+  float mixtures[SAMPLER == SOFTMAX ? 1 : STREAMS * MIXTURE_PITCH];  // the head's outputs, for whichever thread draws
   Recent recent[STREAMS];
   u64 h_written[2], h_read[2], drawn;
 };

@@ -1,5 +1,5 @@
 // The warpgroup that sums the skip products, a layer behind the gates, and then runs the head and draws the samples.
-// All of that stays in its registers.
+// All of that stays in its registers, but for a mixture's outputs.
 #pragma once
 #include "warpgroup.cuh"
 
@@ -17,8 +17,9 @@ struct Outputs {
     return join(value, __shfl_xor_sync(~0u, value, 2));
   }
 
-  // `choose` in sampling.cuh, for four threads.
-  template <int N> DEVICE int choose(int which, Dice dice, float floor) {
+  // `draw_class` in sampling.cuh, for four threads.
+  DEVICE int draw_class(int which, Dice dice) {
+    constexpr int N = OUTPUTS;
     constexpr int RUNS = ((N < EACH ? N : EACH) + RUN - 1) / RUN;
     auto logit = [&](int i) { return N == O || first_output() + i < N ? at(which, i) : -3e38f; };
     float top = -3e38f, through[RUNS], own = 0;
@@ -27,7 +28,7 @@ struct Outputs {
     top = across_quad(top, [](float a, float b) { return fmaxf(a, b); });
     auto weight = [&](float logit) {
       float relative = fast_exp2((logit - top) * dice.sharpness);
-      return floor > 0 && relative < floor ? 0 : relative;
+      return PROBABILITY_FLOOR > 0 && relative < PROBABILITY_FLOOR ? 0 : relative;
     };
 #pragma unroll
     for (int i = 0; i < RUNS * RUN; i++) through[i / RUN] = own += weight(logit(i));
@@ -47,20 +48,6 @@ struct Outputs {
     for (int i = 0; i < RUN; i++) choice += (sum += weight(logits[i])) <= threshold;
     choice = choice < RUNS * RUN ? min(first_output() + choice, N - 1) : N - 1;
     return across_quad(choice, [](int a, int b) { return min(a, b); });
-  }
-
-  DEVICE float pick(int which, int index) {
-    float own = 0;
-#pragma unroll
-    for (int i = 0; i < EACH && i < OUTPUTS; i++) own = first_output() + i == index ? at(which, i) : own;
-    return across_quad(own, Add());
-  }
-
-  DEVICE u32 draw(int which, Dice dice) {
-    if constexpr (SAMPLER == SOFTMAX) return choose<OUTPUTS>(which, dice, PROBABILITY_FLOOR);
-    int component = COMPONENTS > 1 ? choose<COMPONENTS>(which, dice, 0) : 0;
-    return draw_from_component(pick(which, FIRST_MEAN + component), pick(which, FIRST_MEAN + COMPONENTS + component),
-                               dice);
   }
 
   DEVICE void store(int which, float* to) {
@@ -145,18 +132,41 @@ struct SumsAndHead {
       slot.conditioning[i] = to_float(launch.conditioning_at(block.first + own_stream(which), t)[i]);
   }
 
-  // The first two threads of a quad do for its two streams what one thread can.
-  DEVICE Step own_step(int t) const { return Step(launch, block.index_of(settled(own_stream(threadIdx.x % 2))), t); }
+  // Threads 0 and 2 of a quad draw for its first stream, and the others for its second. Each has every other band.
+  static constexpr int OWN_BANDS = (B + 1) / 2;
+  DEVICE static int drawn_stream() { return settled(own_stream(threadIdx.x % 2)); }
+  DEVICE static int own_band(int i) { return (threadIdx.x % 4 / 2 + 2 * i) % B; }
+  DEVICE static bool keeps_stream() { return threadIdx.x % 4 < 2; }
 
-  DEVICE void publish(const Recent& recent) {
-    if (threadIdx.x % 4 < 2) memory.recent[own_stream(threadIdx.x % 2)] = recent;
-    arrive_as_warp(&memory.drawn);
+  DEVICE Samples draw(Outputs& outputs, const Dice (&dice)[OWN_BANDS]) {
+    int quad = settled(threadIdx.x) % 32 / 4 * 4;
+    if constexpr (SAMPLER == SOFTMAX) {
+      u32 first = outputs.draw_class(0, dice[0].of_lane(quad));
+      u32 second = outputs.draw_class(1, dice[0].of_lane(quad + 1));
+      return {dice[0].unless_forced(threadIdx.x % 2 ? second : first)};
+    } else {
+#pragma unroll
+      for (int which = 0; which < 2; which++) outputs.store(which, memory.mixtures + own_stream(which) * MIXTURE_PITCH);
+      __syncwarp();
+      const float* mixtures = memory.mixtures + drawn_stream() * MIXTURE_PITCH;
+      u32 own[OWN_BANDS];
+#pragma unroll
+      for (int i = 0; i < OWN_BANDS; i++) own[i] = dice[i].unless_forced(draw_scalar(mixtures, own_band(i), dice[i]));
+      Samples samples;
+#pragma unroll
+      for (int band = 0; band < B; band++)
+        samples.at[band] = __shfl_sync(~0u, own[band / 2], quad + threadIdx.x % 2 + band % 2 * 2);
+      return samples;
+    }
   }
 
   DEVICE void run() {
-    publish(Recent(block.slot_of(own_stream(threadIdx.x % 2))));
+    if (int own = drawn_stream(); keeps_stream()) memory.recent[own] = Recent(block.slot_of(own));
+    arrive_as_warp(&memory.drawn);
     for (int t = 0; t < launch.span; t++) {
-      Step step = own_step(t);
+      Dice dice[OWN_BANDS];
+#pragma unroll
+      for (int i = 0; i < OWN_BANDS; i++) dice[i] = Dice::roll(launch, block.index_of(drawn_stream()), t, own_band(i));
       float skip[SKIP_PACKETS][64] = {}, hidden[M / PACKET_ROWS][64];
       Channels rectified[S / 64], activated[M / 64];
       Outputs outputs;
@@ -172,14 +182,16 @@ struct SumsAndHead {
 #pragma unroll
       for (int i = 0; i < 2 * EACH; i++) outputs.at(i % 2, i / 2) += memory.output_bias[first_output() + i / 2];
 
-      int quad = settled(threadIdx.x) % 32 / 4 * 4;
-      u32 drawn[2] = {outputs.draw(0, step.dice.of_lane(quad)), outputs.draw(1, step.dice.of_lane(quad + 1))};
-      step.accept(threadIdx.x % 2 ? drawn[1] : drawn[0]);
-      publish(step.recent);
+      Samples samples = draw(outputs, dice);
+      int own = drawn_stream();
+      if (keeps_stream()) memory.recent[own].push(samples);
+      arrive_as_warp(&memory.drawn);
 
-      Step again = own_step(t);  // the head left no registers to hold all that this stores
-      again.accept(step.sample);
-      if (t < block.steps_of(settled(own_stream(threadIdx.x % 2))) && threadIdx.x % 4 < 2) again.store();
+      if (keeps_stream() && t < block.steps_of(own)) {
+        Step step(launch, block.first + own, t);
+        step.recent.push(samples);
+        step.store();
+      }
 #pragma unroll
       for (int which = 0; which < 2; which++) {
         int stream = settled(own_stream(which)), left = block.steps_of(stream) - t;

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.cuda.cases import CASES, SHAPED, batch, few, float_ring, general, ring, small_model, warpgroup
-from tests.engine.recipes import RECIPES, matching_model, noise_and_mel
+from tests.engine.recipes import RECIPES, enveloped_model, matching_model, noise_and_mel
 from tests.engines import backend_of, run_in_step
 from vocoder import VocoderError
 from vocoder.checks import TOLERANCES, check_engine, relative_error
@@ -27,7 +27,7 @@ KERNELS = {
 
 
 def mel_for(model, steps, seed=0):
-    return random_mel(model, -(-steps // model.hop), seed)
+    return random_mel(model, -(-steps // model.steps_a_frame), seed)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -41,9 +41,10 @@ def test_a_kernel_matches_the_reference(open_case, name):
 
 def assert_dump_matches_the_reference(engine, mels, steps):
     model, reference, slot = engine.model, Engine(ReferenceBackend(engine.model, 2)), len(mels) - 1
-    forced = [model.decoder.encode(np.random.default_rng(seed).uniform(-0.3, 0.3, steps)) for seed in range(2)]
+    samples = steps * model.network.bands
+    forced = [model.decoder.encode(np.random.default_rng(seed).uniform(-0.3, 0.3, samples)) for seed in range(2)]
     for each in (engine, reference):
-        run_in_step(each, mels, [steps], forced=forced)
+        run_in_step(each, mels, [samples], forced=forced)
     found, wanted, weights = engine.buffers(slot), reference.buffers(slot), model.tensors()
     assert set(wanted) - set(found) <= {"decoder.mlsa"}
     for name in set(wanted) & set(found):
@@ -117,6 +118,23 @@ def test_mel_matching_matches_the_reference(open_case, name):
         check_engine(engine, [mel], steps=steps)
     whole, in_chunks = (run_in_step(engine, [mel], cuts, audible=True)[0] for cuts in ([100], [1, 17, 48, 99, 100]))
     np.testing.assert_array_equal(in_chunks, whole)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_envelope_matches_the_reference(open_case, name):
+    model = enveloped_model(RECIPES[name], taps=150 if name == "plain" else 9, L=1, priming=2)
+    model = dataclasses.replace(model, match_mel=name != "no logarithm")
+    no_room = few(shared_bytes=64 if name == "standardised" else 1 << 16)  # so its filters go to global memory
+    engine, (_, mel) = open_case(general(model, 2)._replace(limits=no_room)), noise_and_mel(model, 9)
+    mel[4:6] = -30  # which is silence
+    check_engine(engine, [mel, mel[::-1].copy(), mel], steps=8 * model.steps_a_frame + 1)
+    check_engine(engine, [mel], steps=1)
+    whole, in_chunks = (run_in_step(engine, [mel], cuts, audible=True)[0] for cuts in ([100], [4, 16, 52, 96, 100]))
+    np.testing.assert_array_equal(in_chunks, whole)
+    np.testing.assert_array_equal(engine.dump()["envelope"], model.envelope)
+    uniforms = np.random.default_rng(0).random((9 * model.hop, 3))
+    wanted = Engine(ReferenceBackend(model, 1)).generate(mel, uniforms=uniforms)
+    np.testing.assert_allclose(engine.generate(mel, uniforms=uniforms)[:12], wanted[:12], atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["float16", "bfloat16", "float32", "float64"])

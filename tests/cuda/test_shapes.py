@@ -61,12 +61,12 @@ def test_every_shape_gets_a_ring_without_spills_on_hopper(name):
     assert compile_for(name, H100) == ("ring", 0)
 
 
-@pytest.mark.parametrize("name", ["nv-default", "nv-medium", "nv-deep", "projected"])
+@pytest.mark.parametrize("name", ["nv-default", "nv-medium", "nv-large", "nv-deep", "projected"])
 def test_nv_wavenets_shapes_get_a_ring_without_spills_in_float32(name):
     assert compile_for(name, H100, "float32") == ("float_ring", 0)
 
 
-@pytest.mark.parametrize("name", ["voice", "nv-medium"])
+@pytest.mark.parametrize("name", ["voice", "nv-large", "nv-medium"])
 def test_thousands_of_streams_get_the_warpgroup_kernel_without_spills_on_hopper(name):
     assert compile_for(name, H100, streams=8192) == ("warpgroup", 0)
 
@@ -100,7 +100,7 @@ def test_a_model_too_large_for_a_small_gpu_gets_the_general_kernel_and_the_reaso
 
 def check_on_the_gpu(name, counts, **options):
     model = model_of(name)
-    frames = -(-steps_to_check(model) // model.hop)
+    frames = -(-steps_to_check(model) // model.steps_a_frame)
     with PersistentWaveNet(model, **options) as engine:
         for count in counts:
             mels = [random_mel(model, frames, seed % 61) for seed in range(count or engine.slots)]
@@ -143,7 +143,8 @@ def test_thousands_of_streams_pass_the_checks(name, streams):
 @pytest.mark.parametrize(
     ("precision", "streams"), [("float16", 128), ("float16", 1024), ("float16", 4096), ("float32", 64)]
 )
-def test_the_voice_passes_the_checks(precision, streams):
-    with Vocoder.load(device="cuda", precision=precision, max_streams=streams) as voice:
+@pytest.mark.parametrize("name", ["voice", "nv-large"])
+def test_a_shipped_voice_passes_the_checks(name, precision, streams):
+    with Vocoder.load(name, device="cuda", precision=precision, max_streams=streams) as voice:
         assert speed.check(voice, streams) < TOLERANCES[precision]
         assert speed.check(voice, 3) < TOLERANCES[precision]

@@ -7,6 +7,8 @@ import soundfile
 import torch
 
 from tests.train.conftest import hum
+from vocoder.checks import relative_error
+from vocoder.engine.coding import encode
 from vocoder.errors import InputError, VocoderWarning
 from vocoder.mel.analysis import mel_for, prefilter
 from vocoder.mel.bands import peak_gain
@@ -29,10 +31,11 @@ UNUSUAL = [
 ]
 
 
-def model_in(name):
+def model_in(name, shape="nv-large"):
+    """By default its samples are classes, which show exactly where in the audio a segment lies."""
     recipe = find_recipe(name)
     stats = np.array([[-2.0], [0.5]]).repeat(recipe.bins, 1) if recipe.standardised else None
-    return untrained_model(recipe, stats, layers=1, residual=2, skip=2, width=2)
+    return untrained_model(recipe, stats, shape=shape, layers=1, residual=2, skip=2, width=2)
 
 
 MODEL = model_in("tacotron2")
@@ -40,8 +43,9 @@ MODEL = model_in("tacotron2")
 
 @pytest.fixture
 def unvaried(monkeypatch):
-    for share in ("QUIET", "SILENT", "BLURRED"):
+    for share in ("SILENT", "BLURRED"):
         monkeypatch.setattr(batches, share, 0)
+    monkeypatch.setattr(batches, "FIXED", batches.FIXED._replace(quiet=0))
     monkeypatch.setattr(batches, "GAIN_DB", (0, 0))
 
 
@@ -52,9 +56,11 @@ def draw(audio, size, *, model=MODEL, mel=None, frames=4, cooling=0.25, device=C
     return Batch(*(part.cpu().numpy() for part in drawer.draw(1, 0)[0]))
 
 
-def load_corpus(folder, sample_rate, device):
+def load_corpus(folder, sample_rate, device, recipe="tacotron2"):
     recordings = read_recordings(sorted(path for path in folder.rglob("*") if not path.is_dir()))
-    return corpus.load_corpora(recordings, [], model_in(f"tacotron2,sample_rate={sample_rate}"), device)[0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(corpus, "COPIES_FOR_A_CONVERTED", 99)
+        return corpus.load_corpora(recordings, [], model_in(f"{recipe},sample_rate={sample_rate}"), device)[0]
 
 
 def output_for(model, audio):
@@ -88,7 +94,7 @@ def test_a_segment_has_the_mel_and_the_classes_that_synthesis_would(recipe, wher
         late = model.recipe.n_fft - hop if model.recipe.padding == "lws" else 0
         patch.setattr(torch, "randint", lambda *_, device, **__: torch.tensor([[20 * hop - late]], device=device))
         batch = draw(audio, 1, model=model, device=torch.device(where), varied=False)
-    assert start_of(batch.classes[0], model, output_for(model, audio)) == 20 * hop
+    assert start_of(batch.samples[0], model, output_for(model, audio)) == 20 * hop
     wanted = mel_for(model, audio, rate).T[20 - model.lookbehind : 24 + model.lookahead]
     np.testing.assert_allclose(batch.mel[0], wanted, atol=2e-3 * max(model.recipe.scale, 1), rtol=1e-4)
 
@@ -101,7 +107,7 @@ def test_a_given_mel_lies_over_its_own_samples_at_its_own_level(monkeypatch, rec
     audio = hum(1, model.sample_rate) + np.random.default_rng(1).normal(0, 0.05, model.sample_rate).astype("f")
     mel = mel_for(model, audio, model.sample_rate).T + np.float32(0.25)
     batch = draw(audio, 8, model=model, mel=mel, device=torch.device(where))
-    for segment, classes in zip(batch.mel, batch.classes, strict=True):
+    for segment, classes in zip(batch.mel, batch.samples, strict=True):
         frame, rest = divmod(start_of(classes, model, output_for(model, at_its_peak(audio, model.recipe))), model.hop)
         assert rest == 0 and (segment == mel[frame - model.lookbehind : frame + 4 + model.lookahead]).all()
 
@@ -128,9 +134,9 @@ def test_a_hundredth_of_the_segments_are_silent_and_no_other_has_a_gap(mel):
     at_floor = (batch.mel < np.log(1.001e-5)).all(2)
     silent = at_floor.all(1)
     assert 0.005 < silent.mean() < 0.015
-    assert (batch.classes[silent] == 128).all()
+    assert (batch.samples[silent] == 128).all()
     assert not at_floor[~silent].any()
-    assert not (batch.classes[~silent, 1:].reshape(-1, 16) == 128).all(1).any()
+    assert not (batch.samples[~silent, 1:].reshape(-1, 16) == 128).all(1).any()
 
 
 def test_a_segment_has_the_mark_of_its_own_recording(unvaried):
@@ -149,7 +155,7 @@ def test_blurring_smooths_both_axes_and_leaves_the_targets(unvaried, monkeypatch
     for axis in (1, 2):
         assert np.diff(blurred.mel, axis=axis).std() < 0.8 * np.diff(sharp.mel, axis=axis).std()
     assert blurred.mel.mean() == pytest.approx(sharp.mel.mean(), abs=1e-3)
-    assert (blurred.classes == sharp.classes).all()
+    assert (blurred.samples == sharp.samples).all()
     assert (blurred.temperature == sharp.temperature).all()
 
 
@@ -193,9 +199,50 @@ def test_each_copy_is_marked_by_its_cutoff_times_its_speed(tmp_path, scale):
 
 def test_a_corpus_that_is_almost_all_narrow_teaches_its_own_band(tmp_path):
     found = marks(tmp_path, 22_050, (7600, 16_000, 10), (10_600, 22_050, 1))
-    assert not found[np.array(corpus.SPEEDS) >= 1].any()
-    assert 0.3 < found[corpus.SPEEDS.index(0.9), 0] < 0.4
+    assert not found.any()  # since its mels show where each copy ends
     assert marks(tmp_path, 22_050, (7600, 16_000, 8), (10_600, 22_050, 1))[0].tolist() == [1, 0]
+
+
+def test_no_copy_is_marked_where_the_mel_covers_the_whole_band(tmp_path):
+    assert marks(tmp_path, 22_050, (7600, 16_000, 1), (10_600, 22_050, 1)).any()
+    assert not load_corpus(tmp_path, 22_050, CPU, "tacotron2,fmax=11025").narrow.any()
+
+
+@pytest.mark.parametrize("recipe", ["tacotron2", "bigvgan", "espnet"])
+def test_converted_mels_lie_over_their_own_audio(recipe):
+    model, rate = model_in(recipe), find_recipe(recipe).sample_rate
+    bursts = np.resize(HISS, 2 * rate) * (0.02 + np.sin(np.arange(2 * rate, dtype="f") / 400) ** 8)
+    loaded = corpus.load_corpora([Recording(Path(), bursts, rate)] * 6, [], model, CPU)[0]
+    assert len(loaded.ends) == 6 * 13 and loaded.ends[11] == len(loaded.mel) * model.hop
+    audios, mels = np.split(loaded.audio.numpy(), loaded.ends[:6]), np.split(loaded.mel.numpy(), loaded.ends[:6] // 256)
+    for audio, mel in zip(audios[:6], mels[:6], strict=True):
+        own = {shift: mel_for(model, np.roll(audio, shift), rate)[20:60, 5:150].mean(0) for shift in (-128, 0, 128)}
+        fits = {shift: np.corrcoef(levels, mel[5:150, 20:60].mean(1))[0, 1] for shift, levels in own.items()}
+        assert max(fits, key=fits.get) == 0
+
+
+@pytest.mark.parametrize("where", DEVICES)
+@pytest.mark.parametrize("recipe", [*RECIPES, *UNUSUAL])
+def test_a_new_voices_samples_are_those_that_encode_gives_and_near_unit_variance(recipe, where):
+    model = model_in(recipe, "voice")
+    rate, hop, bands = model.sample_rate, model.hop, model.network.bands
+    audio = at_its_peak(hum(1, rate) + np.resize(HISS / 5, rate), model.recipe)
+    with pytest.MonkeyPatch.context() as patch:
+        late = model.recipe.n_fft - hop if model.recipe.padding == "lws" else 0
+        patch.setattr(torch, "randint", lambda *_, device, **__: torch.tensor([[20 * hop - late]], device=device))
+        patch.setattr(batches, "RELATIVE", batches.RELATIVE._replace(dither=0))
+        batch = draw(audio, 1, model=model, device=torch.device(where), varied=False)
+    mel = mel_for(model, audio, rate).T
+    wanted = encode(model, output_for(model, audio)[: len(mel) * hop], mel)[20 * hop - bands : 24 * hop]
+    assert relative_error(batch.samples[0], wanted) < 0.01  # their windows begin at other samples
+    assert model.recipe.relative or model.recipe.depth or 0.4 < wanted.std() < 2.5
+
+
+def test_a_new_voice_hears_all_levels_alike_and_noise_under_a_silent_mel():
+    batch = draw(HISS * 4, 1000, model=model_in("tacotron2", "voice"), frames=2)
+    levels, silent = batch.mel.mean((1, 2)), (batch.mel < np.log(1.001e-5)).all((1, 2))
+    assert silent.any() and np.ptp(levels[~silent]) > np.log(100)
+    assert batch.samples.std(1).min() > 0.85 and batch.samples.std(1).max() < 1.25
 
 
 def test_a_large_corpus_gets_fewer_speeds(recordings, monkeypatch):

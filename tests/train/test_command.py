@@ -11,17 +11,19 @@ import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
+from scipy import special
 
 from tests.cli.running import start
 from tests.train.conftest import hum
 from tests.train.test_wavenet import foreign_model
-from vocoder import cli
+from vocoder import Vocoder, cli
 from vocoder.checks import relative_error
 from vocoder.cli import train as command
 from vocoder.devices import open_engine
+from vocoder.engine.sampling import split_mixture
 from vocoder.mel.analysis import mel_for
 from vocoder.model import Model
-from vocoder.model.load import load_model
+from vocoder.model.load import load_model, shipped_voices
 from vocoder.train.trainer import Trainer
 
 DATA = Path(__file__).parent / "data"
@@ -51,9 +53,21 @@ def weights(path):
 
 
 @pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_loss_falls_and_the_file_has_learnt(recordings, tmp_path, where):
+def test_a_new_voice_has_four_bands_and_learns_to_predict_them(recordings, tmp_path, where):
     options = (*SMALL, "--steps", 256, "--learning-rate", 0.03, "--cooling", 0, "--device", where, "--no-compile")
-    losses = train(recordings, tmp_path / "voice", *options, "--batch", 2)
+    train(recordings, tmp_path / "voice", *options, "--batch", 2)
+    audio = hum(0.3, 22_050)
+    with Vocoder.load(tmp_path / "voice", device="reference") as voice:
+        samples = voice.encode(audio, mel := voice.mel(audio, 22_050))
+        logits, means, _ = split_mixture(voice.predict(mel, samples))
+    errors = samples - (special.softmax(logits, 1) * means).sum(1)
+    assert voice.engine.model.network.bands == 4 and errors[400:-400:4].std() < 0.8 * samples[400:-400:4].std()
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_loss_of_an_eight_bit_voice_falls_and_the_file_has_learnt(recordings, tmp_path, where):
+    options = (*SMALL, "--steps", 256, "--learning-rate", 0.03, "--cooling", 0, "--device", where, "--no-compile")
+    losses = train(recordings, tmp_path / "voice", *options, "--batch", 2, "--shape", "nv-large")
     assert losses[-1] < losses[0]
     model, audio = load_model(tmp_path / "voice"), hum(0.2, 22_050)
     classes = model.decoder.encode(audio)
@@ -124,12 +138,18 @@ def test_a_run_of_the_first_release_resumes(recordings, tmp_path):
     assert len(train(recordings, voice, *options, "--steps", 5)) == 2
 
 
-@pytest.mark.parametrize("settings", [{"K": 3, "E": 2, "speakers": 2}, {"L": 1}])
+def test_a_run_that_tuned_the_earlier_default_voice_resumes(recordings, tmp_path):
+    train(recordings, tmp_path / "tuned", "--init", "nv-large", "--steps", 1)
+    assert len(train(recordings, tmp_path / "tuned", "--init", shipped_voices()["voice"], "--steps", 2)) == 1
+    assert load_model(tmp_path / "tuned").network.bands == 1
+
+
+@pytest.mark.parametrize("settings", [{"K": 3, "E": 2, "speakers": 2}, {"L": 1}, {"kind": "logistic", "O": 6}])
 def test_a_model_from_elsewhere_can_be_tuned(recordings, tmp_path, settings):
     foreign_model(**settings).save(tmp_path / "foreign")
     options = ("--init", tmp_path / "foreign", "--steps", 30, "--frames", 32, "--learning-rate", 0.1)
     losses = train(recordings, tmp_path / "tuned", *options)
-    assert np.mean(losses[-5:]) < 0.8 * np.mean(losses[:5])
+    assert np.mean(losses[-5:]) < np.mean(losses[:5]) - 0.2 * abs(np.mean(losses[:5]))
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,10 @@ import soundfile
 
 from tests.train.conftest import hum
 from tests.train.test_command import SMALL, status_of, train
+from tests.train.test_wavenet import foreign_model
 from vocoder import Vocoder, VocoderWarning
 from vocoder.checks import relative_error
+from vocoder.engine.reference import condition
 from vocoder.mel.analysis import make_mel, mel_for
 from vocoder.model.load import load_model
 from vocoder.model.recipes import RECIPES, find_recipe
@@ -52,16 +54,18 @@ def given(monkeypatch):
     return found
 
 
-def test_a_model_of_100_bands_at_24_khz_learns_from_predictions_and_speaks(places, tmp_path, capsys):
+# The envelope has already taken out most of what an eight-bit voice learns first.
+@pytest.mark.parametrize(("shape", "nats"), [("nv-large", 1), ("voice", 0.1)])
+def test_a_model_of_100_bands_at_24_khz_learns_from_predictions_and_speaks(places, tmp_path, capsys, shape, nats):
     audio, mels, output = places
     for pitch in (120, 150, 180):
         add_pair(audio, mels, f"at {pitch}.0 Hz", pitch, rate=44_100 if pitch == 150 else 24_000)
     mel = add_pair(tmp_path / "held out", mels, "other", 160)
     options = ("--mels", mels, "--validation", tmp_path / "held out", "--steps", 200, "--learning-rate", 0.03)
-    assert status_of(audio, output, *BIGVGAN, *options) == 0
+    assert status_of(audio, output, *BIGVGAN, *options, "--shape", shape) == 0
     said = capsys.readouterr().err
     first, *_, last = map(float, re.findall(r"validation loss (\S+)", said))
-    assert last < first - 1 and "warning" not in said
+    assert last < first - nats and "warning" not in said
     with Vocoder.load(output) as voice:
         speech = voice.synthesize(mel)
         assert (voice.sample_rate, len(speech)) == (24_000, len(mel) * 256) and 0.01 < speech.std() < 1
@@ -172,12 +176,15 @@ def test_mels_that_do_not_fit_are_refused(places, tmp_path, capsys, files, cause
         "mine.json",
     ],
 )
-def test_any_recipe_trains_and_speaks(recordings, tmp_path, monkeypatch, recipe):
+@pytest.mark.parametrize(("shape", "nats"), [("nv-large", 0.2), ("voice", 0.02)])
+def test_any_recipe_trains_and_speaks(recordings, tmp_path, monkeypatch, capsys, recipe, shape, nats):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.json").write_text(json.dumps({"sample_rate": 8000, "hop": 80, "fmax": 4000, "bins": 20}))
-    losses = train(recordings, "voice", *SMALL, "--recipe", recipe, "--steps", 40, "--learning-rate", 0.1)
+    options = ("--steps", 40, "--learning-rate", 0.1, "--shape", shape, "--validation", recordings / "more")
+    train(recordings, "voice", *SMALL, "--recipe", recipe, *options)
     model, wanted = load_model("voice"), find_recipe(recipe)
-    assert np.mean(losses[-10:]) < losses[0] - 0.2
+    first, last = map(float, re.findall(r"validation loss (\S+)", capsys.readouterr().err))
+    assert last < first - nats
     assert (model.recipe, model.sample_rate, model.hop) == (wanted, wanted.sample_rate, wanted.hop)
     assert model.match_mel == (not wanted.relative)
     mel = mel_for(model, hum(0.1, 16_000), 16_000)
@@ -201,11 +208,31 @@ def test_a_model_tuned_to_another_scale_starts_as_good_as_it_was(recordings, tmp
     audio, outputs = hum(0.1, 22_050), []
     for model in (load_model(tmp_path / "first"), load_model(tmp_path / "tuned")):
         with Vocoder.load(model, device="reference") as voice:
-            outputs.append(voice.predict(voice.mel(audio, 22_050), voice.encode(audio)))
+            outputs.append(voice.predict(mel := voice.mel(audio, 22_050), voice.encode(audio, mel)))
     assert model.recipe != RECIPES["tacotron2"] and relative_error(*outputs) < 5e-3
 
 
-def test_a_model_cannot_be_tuned_to_another_hop(recordings, tmp_path, capsys):
+@pytest.mark.parametrize("recipe", ["bigvgan", "bigvgan-44k", "espnet-24k,standardised=false", "speecht5"])
+def test_a_model_tuned_to_another_rate_hop_or_bands_keeps_its_network_and_conditioning(recordings, tmp_path, recipe):
+    options = ("--init", "voice", "--recipe", recipe, "--steps", 1, "--learning-rate", 0)
+    train(recordings, tmp_path / "tuned", *options)
+    old, new, wanted = load_model(), load_model(tmp_path / "tuned"), find_recipe(recipe)
+    assert (new.sample_rate, new.hop, new.bins, new.match_mel) == (wanted.sample_rate, wanted.hop, wanted.bins, True)
+    assert (new.network.taps == old.network.taps).all()
+    # The same samples, played at each model's own rate.
+    noise = np.convolve(np.random.default_rng(0).normal(0, 0.01, 40_000), 0.9 ** np.arange(40))
+    means = [condition(model, mel_for(model, noise, model.sample_rate).T).mean(0) for model in (old, new)]
+    assert np.corrcoef(*means)[0, 1] > 0.7
+
+
+def test_a_foreign_conditioner_that_cannot_make_the_new_hop_is_replaced(recordings, tmp_path):
+    foreign_model(kind="logistic", O=6).save(tmp_path / "foreign")
+    train(recordings, tmp_path / "tuned", "--init", tmp_path / "foreign", "--recipe", "bigvgan", "--steps", 2)
+    with Vocoder.load(tmp_path / "tuned") as voice:
+        assert len(voice.synthesize(voice.mel(hum(0.1, 24_000), 24_000))) == 9 * 256
+
+
+def test_a_hop_that_the_bands_do_not_divide_is_refused(recordings, tmp_path, capsys):
     train(recordings, tmp_path / "first", *SMALL, "--steps", 1)
     assert status_of(recordings, tmp_path / "tuned", "--init", tmp_path / "first", "--recipe", "rayhane") == 2
-    assert "--init keeps its model's rate, hop and bins" in capsys.readouterr().err
+    assert "4 samples a step, which do not divide rayhane's hop of 275" in capsys.readouterr().err

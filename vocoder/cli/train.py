@@ -18,16 +18,16 @@ from vocoder.mel.choice import choose_recipe
 from vocoder.mel.files import ARCHIVE_SUFFIXES, SUFFIXES, MelFiles
 from vocoder.model import Model, Recipe
 from vocoder.model.limits import check_integer
-from vocoder.model.load import load_model
+from vocoder.model.load import DEFAULT_VOICE, load_model, model_path, shipped_voices
 from vocoder.model.recipes import find_recipe
 from vocoder.train.predictions import Prediction, pair
 from vocoder.train.recordings import Recording, read_recordings
 
 SIZES = {
-    "layers": "(default: 20)",
+    "layers": "(default: 12)",
     "residual": "residual and gated channels (default: 64)",
-    "skip": "skip and head channels (default: 256)",
-    "width": "the conditioner's channels (default: 320)",
+    "skip": "skip and head channels (default: 128)",
+    "width": "the conditioner's channels (default: 384)",
 }
 
 
@@ -37,13 +37,13 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, required=True, metavar="MODEL", help="its checkpoint is MODEL.checkpoint")
     add("--overwrite", action="store_true", help="replace a file, or a checkpoint, that this run did not write")
     add("--validation", type=Path, metavar="FOLDER", help="recordings not to train on, whose loss is reported")
-    add("--init", type=Path, metavar="MODEL", help="fine-tune this model")
+    add("--init", type=Path, metavar="MODEL", help="fine-tune this model, or the shipped voice of this name")
     add("--seconds", type=float, help="of training, over all resumptions, without start-up (default: 600)")
     add("--steps", type=int, help="a budget in steps; given both, whichever runs out first")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add("--seed", type=int, default=0)
     add("--learning-rate", type=float, help="its peak (default: 2e-3, or 5e-4 with --init)")
-    add("--batch", type=int, help="segments a step (default: 16 on a GPU, 2 on a CPU)")
+    add("--batch", type=int, help="segments a step (default: 16 for each band on a GPU, 2 on a CPU)")
     add("--frames", type=int, default=32, help="of a segment (default: 32)")
     add("--cooling", type=float, default=0.25, help="of voiced sounds' temperature; 0 for none (default: 0.25)")
     add("--checkpoint-seconds", type=float, default=30, help="between saves (default: 30)")
@@ -54,11 +54,12 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     add("--mels", help="an acoustic model's aligned predictions, named as the recordings")
     add("--layout", choices=("bins-first", "frames-first"), help="of those, where their shapes cannot tell")
     add = command.add_argument_group("what the file says; with --init, what that one says").add_argument
-    add("--temperature", type=float, help="(default: 0.9)")
+    add("--temperature", type=float, help="(default: 1)")
     add("--probability-floor", type=float, help="as a fraction of the likeliest class's (default: 0)")
     add("--match-mel", action=argparse.BooleanOptionalAction, help="filter the audio to fit its mel (default: on)")
     add("--description")
     add = command.add_argument_group("the size of a new model").add_argument
+    add("--shape", choices=("voice", "nv-large"), help="that shipped voice's; nv-large is eight-bit (default: voice)")
     for name, meaning in SIZES.items():
         add(f"--{name}", type=int, help=meaning)
 
@@ -74,7 +75,7 @@ def train(args: argparse.Namespace) -> list[float]:
         raise VocoderError("training needs PyTorch; install vocoder with its `torch` extra")
     from vocoder.train.run import Run, Settings, explaining_memory
 
-    _check_output(args.output, args.init)
+    _check_output(args.output, args.init and Path(model_path(args.init)))
     check_integer("--seed", args.seed, 0, (1 << 63) - 1)
     defaults: dict[str, Any] = {
         "seconds": math.inf if args.steps else 600.0,
@@ -111,9 +112,25 @@ def _check_output(output: Path, init: Path | None) -> None:
 
 
 def _origin(args: argparse.Namespace) -> Model:
-    from vocoder.train.untrained import untrained_model, with_recipe
+    """A run that began when nv-large was the default shape and voice goes on as it began."""
+    from vocoder.train.checkpoint import Checkpoint
 
-    sizes = _given(args, *SIZES)
+    if Checkpoint.path_for(args.output).exists():
+        earlier = {"shape": args.shape or "nv-large"} if args.init is None else {}
+        if args.init and Path(model_path(args.init)).resolve() == shipped_voices()[DEFAULT_VOICE].resolve():
+            earlier = {"init": shipped_voices()["nv-large"]}
+        if earlier:
+            model = _asked_for(argparse.Namespace(**vars(args) | earlier))
+            if Checkpoint(args.output, model).began_from_origin():
+                return model
+    return _asked_for(args)
+
+
+def _asked_for(args: argparse.Namespace) -> Model:
+    from vocoder.train.refitting import with_recipe
+    from vocoder.train.untrained import untrained_model
+
+    sizes = _given(args, "shape", *SIZES)
     require(
         not (sizes and args.init), f"--{next(iter(sizes), '')} sizes a new model, and --init keeps its model's sizes"
     )

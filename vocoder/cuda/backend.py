@@ -103,6 +103,7 @@ class CudaBackend(Backend):
     def buffers(self, slot: int, position: int) -> dict[str, Buffer]:
         with self._gpu.active():
             weights = self._conditioner.buffers() | weight_buffers(self._gpu, self._storage, self._weights)
+            weights |= self._finisher.buffers()
             return weights | state_buffers(self._gpu, self._storage, self._slot_address(slot), position)
 
     def close(self) -> None:
@@ -116,7 +117,7 @@ class CudaBackend(Backend):
         longest = min(LONGEST_WINDOW, LAUNCH_CYCLES / self.plan.full_cycles, OUTPUTS_BYTES / 4 / shape.O)
         self.window = self._longest = 1 << max(int(longest).bit_length() - 1, 0)
         # Within one frame, a shorter window needs no fewer frames of context.
-        while self.window > self.model.hop and not self._window_fits():
+        while self.window > self.model.steps_a_frame and not self._window_fits():
             self.window //= 2
 
     def _window_fits(self) -> bool:
@@ -127,7 +128,8 @@ class CudaBackend(Backend):
     def _sizes(self) -> dict[str, int]:
         """Of every buffer that grows with the slots or the window."""
         model, timing, slots, steps = self.model, self._timing, self.slots, self.slots * self.window
-        frames = slots * (math.ceil((self.window - 1) / timing.hop) + 1 + timing.behind + timing.ahead)
+        frames = slots * (math.ceil((self.window - 1) / model.steps_a_frame) + 1 + timing.behind + timing.ahead)
+        samples = steps * timing.bands
         held_back = 0 if timing.delay is None else (timing.delay + 1) * timing.hop
         return {
             "streams": slots * TASK.itemsize,
@@ -138,12 +140,12 @@ class CudaBackend(Backend):
             "conditioning": steps * self._storage.conditioning * self._storage.activation.itemsize,
             "slots": slots * self._storage.slot.itemsize,
             "mailboxes": self.plan.workspace_bytes,
-            "uniforms": 4 * steps * model.network.sampler.draws,
-            "samples": 4 * steps,
+            "uniforms": 4 * samples * model.network.sampler.draws,
+            "samples": 4 * samples,
             "outputs": 4 * self._longest * model.network.shape.O,
-            "audio": 4 * steps,
-            "spectra": slots * self._finisher.scratch_bytes,
-            "heard": 4 * (steps + slots * held_back),
+            "signals": slots * self._finisher.signal_bytes(self.window),
+            "workspaces": slots * self._finisher.workspace_bytes,
+            "heard": 4 * (samples + slots * held_back),
             "expired": 4 * (1 + slots),  # the failed flags follow it
         }
 
@@ -163,7 +165,7 @@ class CudaBackend(Backend):
             self._conditioner = Stages(gpu, model.conditioner.stages, self.precision, scratch, at["conditioning"])
         else:
             self._conditioner = Gathering(gpu, model, at["conditioning"])
-        self._finisher.load(gpu, slots=at["slots"], audio=at["audio"], spectra=at["spectra"])
+        self._finisher.load(gpu, slots=at["slots"], signals=at["signals"], workspaces=at["workspaces"])
 
         self._epoch, self._stagings = 1, []
         patience = int(1e9 * (WATCHED_PATIENCE if gpu.limits.watchdog else PATIENCE))

@@ -16,7 +16,7 @@ def weight_buffers(gpu: Gpu, storage: Storage, addresses: Mapping[str, int]) -> 
         sizes, dtype = storage.sizes(name, padded=True), storage.dtype(name)
         tensor = storage.unpack(name, gpu.read(address, sizes, dtype))
         if WEIGHT_AXES[name][0] != "L":
-            buffers["decoder.table" if name == "table" else name] = Buffer(tensor, address, dtype.name)
+            buffers[name] = Buffer(tensor, address, dtype.name)
             continue
         derived, stride = name in DERIVED, math.prod(sizes[1:]) * dtype.itemsize
         for layer in range(derived, len(tensor)):  # the first layer has nothing to fold
@@ -38,5 +38,5 @@ def state_buffers(gpu: Gpu, storage: Storage, address: int, position: int) -> di
         buffers[f"layers.{layer}.history"] = buffer(history, -position % max(rows, 1))
         buffers[f"layers.{layer}.input"] = buffer(slot["input"][0, layer, : shape.R])
         buffers[f"layers.{layer}.gated"] = buffer(slot["gated"][0, layer, : shape.H])
-    widths = {"skip": shape.S, "outputs": shape.O, "sample": 1}
+    widths = {"skip": shape.S, "outputs": shape.O, "sample": shape.B}
     return buffers | {name: buffer(slot[name][0, :width]) for name, width in widths.items()}

@@ -11,7 +11,7 @@ from vocoder.scheduler.engine import Engine
 class PersistentWaveNet(Engine):
     """Allocates every buffer, loads the weights and copies them to the GPU. It allocates nothing there afterwards.
 
-    `model_or_path` is a model, a model file or a folder of nv-wavenet's binaries; None is the voice that ships.
+    `model_or_path` is a model, its file, a shipped voice's name or a folder of nv-wavenet's binaries.
     The last three options say what such a folder cannot.
     """
 

@@ -44,7 +44,7 @@ def model_config(storage: Storage, kernels: Iterable[str], constants: Mapping[st
         "SAMPLER": ("softmax", "logistic", "gaussian").index(sampler.kind), "DRAWS": sampler.draws,
         "HALF_WEIGHTS": plan.precision == "float16", "HALF_ACTIVATIONS": storage.activation == np.float16,
         "HISTORIES_ARE_POWERS_OF_2": not any(rows & (rows - 1) for rows in (*network.history_rows, shape.K - 1)),
-        "SHAPER_ROOM": storage.shaper_room, "MATCHER_ROOM": storage.matcher_room,
+        **{f"{name}_ROOM": room for name, room in storage.rooms.items()},
         "SLOT_BYTES": storage.slot.itemsize, "THREADS": plan.kernel.threads, "SHARED_BYTES": plan.kernel.shared_bytes,
         "SIDE_THREADS": SIDE_THREADS, "TILE": TILE, "CLEARING_BLOCKS": CLEARING_BLOCKS,
     }  # fmt: skip
@@ -67,6 +67,7 @@ def model_config(storage: Storage, kernels: Iterable[str], constants: Mapping[st
         _table("HISTORY_STARTS", storage.history_starts),
         _table("START", start.view(np.int32).tolist()),
         "#define CLUSTER_ATTRIBUTE" + (" __cluster_dims__(CLUSTER, 1, 1)" if plan.kernel.cluster > 1 else ""),
+        f"#define ENVELOPED {model.envelope is not None:d}",
         f"#define MATCHED {model.match_mel:d}",
         *(f"#define USES_{name}" for name in kernels),
     ]  # fmt: skip

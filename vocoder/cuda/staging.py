@@ -40,9 +40,10 @@ class Staging:
             self._send("sources", len(tasks) * SOURCE.itemsize)
         for index, (forced, uniforms, _, _) in round.arrays.items():
             if forced is not None:
-                self._gpu.upload(self.at["samples"] + 4 * index * span, forced, self._queue)
+                self._gpu.upload(self._samples_of(index, span), forced, self._queue)
             if uniforms is not None:
-                self._gpu.upload(self.at["uniforms"] + uniforms[0].nbytes * index * span, uniforms, self._queue)
+                first = index * span * self._model.network.bands
+                self._gpu.upload(self.at["uniforms"] + first * uniforms[0].nbytes, uniforms, self._queue)
         self._gpu.zero(self.at["expired"], 4 * (1 + len(tasks)), self._queue)
         self._gpu.order(self._queue, 0)
 
@@ -53,18 +54,21 @@ class Staging:
         self._fetch("heard", 4 * int(round.tasks["heard"].sum()))
         for index, arrays in round.arrays.items():
             if isinstance(samples := arrays.samples, DeviceArray):
-                self._gpu.copy(samples.address, self.at["samples"] + 4 * index * span, 4 * len(samples), self._queue)
+                self._gpu.copy(samples.address, self._samples_of(index, span), 4 * len(samples), self._queue)
 
     def collect(self, round: Round, span: int) -> Outcome | None:
         """Waits for the results. There are none if a block gave up waiting."""
         for index, (_, _, samples, outputs) in round.arrays.items():  # a copy to unpinned memory blocks, so not sooner
             if isinstance(samples, np.ndarray):
-                self._gpu.download(samples, self.at["samples"] + 4 * index * span, self._queue)
+                self._gpu.download(samples, self._samples_of(index, span), self._queue)
             if outputs is not None:
                 self._gpu.download(outputs, self.at["outputs"], self._queue)
         self._gpu.wait(self._queue)
         flags = self._pinned["expired"].view(np.int32)[: 1 + len(round.tasks)]
         return None if flags[0] else Outcome(self._pinned["heard"].view(np.float32), flags[1:] > 0)
+
+    def _samples_of(self, task: int, span: int) -> int:
+        return self.at["samples"] + 4 * task * span * self._model.network.bands
 
     def _source(self, mel: np.ndarray | DeviceArray, place: int) -> tuple[int, ...]:
         if isinstance(mel, DeviceArray):

@@ -29,7 +29,6 @@ WEIGHT_AXES = {
     "output_bias": "O",
     "folded": "L2HH",
     "folded_bias": "L2H",
-    "table": "A",
 }
 MATRICES = ("taps", "condition", "residual", "skip", "hidden", "output", "folded")
 LINE_BYTES = 128
@@ -42,10 +41,24 @@ def structure(**kinds: str) -> np.dtype:
 
 
 LAUNCH = structure(
-    u8=" ".join(WEIGHT_AXES) + " slots streams conditioning uniforms samples audio outputs expired failed mailboxes "
-    "patience",
+    u8=" ".join(WEIGHT_AXES) + " slots streams conditioning uniforms samples outputs expired failed mailboxes patience",
     u4="count span epoch per_ring",
 )
+
+
+def filter_taps(model: Model) -> dict[str, int]:
+    """Of each FIR filter in decoder.cuh; 0 where the model lacks it."""
+    decoder = model.decoder
+    return {
+        "SYNTHESIS": 0 if decoder.synthesis is None else decoder.synthesis.shape[1],
+        "SHAPER": 0 if decoder.mlsa is None else len(decoder.response),
+        "ENVELOPE": 0 if model.envelope is None else model.envelope.shape[1],
+    }
+
+
+def filter_rooms(model: Model) -> dict[str, int]:
+    """The past samples that a slot keeps for each of those."""
+    return {name: round_up(max(taps, 1), 4) for name, taps in filter_taps(model).items()}
 
 
 def _whole_lines(fields: list[tuple]) -> list[tuple]:
@@ -58,17 +71,16 @@ class Storage:
     def __init__(self, model: Model, plan: Plan) -> None:
         self.model, self.plan = model, plan
         self.activation = np.dtype(plan.activation)
-        self.shaper_room = round_up(len(model.decoder.response), 4)
-        self.matcher_room = round_up(Framing.of(model).held if model.match_mel else 1, 4)
+        self.rooms = filter_rooms(model) | {"MATCHER": round_up(Framing.of(model).held if model.match_mel else 1, 4)}
         padded = plan.shape
         self.conditioning = padded.C or math.ceil(model.bins / 8) * 8
         self.dilations = (*model.network.dilations, *[1] * (padded.L - model.network.shape.L))
         self.history_starts = (0, *itertools.accumulate((padded.K - 1) * dilation for dilation in self.dilations))
         self.history_rows = max(self.history_starts[-1], 1)
         state: list[tuple] = [
-            ("recent", "u4", 3),
-            ("filters", "f4", 2),
-            ("sample", model.network.sample_dtype, 3),
+            ("recent", "u4", 12),
+            ("sample", model.network.sample_dtype, 4),
+            ("filters", "f4", 4),
             ("conditioning", "f4", self.conditioning),
             ("input", "f4", (padded.L, padded.R)),
             ("gated", "f4", (padded.L, padded.H)),
@@ -76,7 +88,7 @@ class Storage:
             ("rectified", "f4", padded.S),
             ("hidden", "f4", padded.M),
             ("outputs", "f4", padded.O),
-            ("held", "f4", self.shaper_room + self.matcher_room),
+            ("held", "f4", sum(self.rooms.values())),
         ]
         history = ("history", self.activation, (self.history_rows, padded.R))
         self.slot = np.dtype([*_whole_lines(state), *_whole_lines([history])])
@@ -84,8 +96,7 @@ class Storage:
     def weights(self) -> dict[str, np.ndarray]:
         """The fields of `Weights` that this model has, as the model holds them."""
         network = self.model.network
-        fields = {name: getattr(network, name, None) for name in WEIGHT_AXES} | {"table": self.model.decoder.table}
-        fields |= self.plan.derived(network)
+        fields = {name: getattr(network, name, None) for name in WEIGHT_AXES} | self.plan.derived(network)
         return {name: tensor for name, tensor in fields.items() if tensor is not None}
 
     def dtype(self, name: str) -> np.dtype:

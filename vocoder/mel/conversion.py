@@ -28,10 +28,11 @@ class Conversion:
         # At the same frame rate, frames are kept as they are: a shift of half a hop is not heard, but its blur is.
         self._retimed = source.hop * target.sample_rate != target.hop * source.sample_rate
         self._step, self._shift = 1.0, 0.0  # target frame `j` lies at source frame `j * step + shift`
+        rates = source.sample_rate / target.sample_rate
+        shift = first_centre(target) * rates - first_centre(source)  # in the source's samples
         if self._retimed:
-            rates = source.sample_rate / target.sample_rate
-            self._step = target.hop * rates / source.hop
-            self._shift = (first_centre(target) * rates - first_centre(source)) / source.hop
+            self._step, self._shift = target.hop * rates / source.hop, shift / source.hop
+        self.late = 0 if self._retimed else round(shift / rates)  # target samples by which kept frames come too late
         self._blur = max(_spread(source) - _spread(target), 0) * (source.sample_rate / source.hop) ** 2
         self._framewise = not (self._retimed or self._blur)
 

@@ -42,7 +42,7 @@ class Analyser:
         self._window, self._bank = on_device(window(recipe) * peak_gain(recipe)), on_device(filterbank(recipe))
         self._stats = on_device(model.stats) if recipe.standardised and model.stats is not None else None
         centres = band_edges(recipe)[1:-1]
-        self._to_tacotron2 = on_device(1 / _response(recipe, centres))  # for which the thresholds were chosen
+        self._to_tacotron2 = on_device(1 / response(replace(recipe, relative=False)))  # which the thresholds are for
         low, high = centres < LOW_HZ, centres >= min(centres.max(), HIGH_HZ)
         self._low, self._high = (on_device(band / max(band.sum(), 1)) for band in (low, high))
 
@@ -54,14 +54,14 @@ class Analyser:
         return torch.fft.irfft(spectrum, audio.shape[1])[:, self.settling :]
 
     def bands(self, audio: Tensor) -> Tensor:
-        """[B, 1 + samples] to the filters' [B, frames, bins] outputs."""
+        """[N, 1 + samples] to the filters' [N, frames, bins] outputs."""
         recipe = self._recipe
         audio = audio[:, 1:] - recipe.emphasis * audio[:, :-1]
         spectrum = torch.stft(audio, recipe.n_fft, recipe.hop, window=self._window, center=False, return_complex=True)
         return (spectrum.abs().square() + recipe.epsilon).pow(recipe.power / 2).mT @ self._bank.T
 
     def mel(self, bands: Tensor, greatest: Tensor) -> Tensor:
-        """`greatest`, [B, 1, 1], is the greatest band of each segment's whole recording."""
+        """`greatest`, [N, 1, 1], is the greatest band of each segment's whole recording."""
         recipe = self._recipe
         mel, top = self._scaled(bands), self._scaled(greatest)
         if recipe.depth:
@@ -73,7 +73,7 @@ class Analyser:
         return mel if self._stats is None else (mel - self._stats[0]) / self._stats[1]
 
     def voicing(self, bands: Tensor) -> Tensor:
-        """[B, frames]: near 1 in voiced speech and quiet background, near 0 in fricatives and bursts."""
+        """[N, frames]: near 1 in voiced speech and quiet background, near 0 in fricatives and bursts."""
         power = (bands * self._to_tacotron2).pow(2 / self._recipe.power)
         tilt = 10 * torch.log10((power @ self._low + BACKGROUND) / (power @ self._high + 1e-12))
         return torch.sigmoid((tilt - VOICED_DB) / VOICED_WIDTH_DB)
@@ -84,9 +84,10 @@ class Analyser:
         return recipe.scale * plain + recipe.offset
 
 
-def _response(recipe: Recipe, centres: np.ndarray) -> np.ndarray:
+def response(recipe: Recipe) -> np.ndarray:
     """Each band's value for a sound whose bands in `tacotron2` are 1."""
+    centres = band_edges(recipe)[1:-1]
     emphasis = np.abs(1 - recipe.emphasis * np.exp(2j * np.pi * centres / recipe.sample_rate)) ** recipe.power
     areas = filterbank(recipe).sum(1)
     logs = np.log(np.where(areas, areas, 1))
-    return np.asarray(emphasis * np.exp(level(replace(recipe, relative=False)) + logs - logs.mean()))
+    return np.asarray(emphasis * np.exp(level(recipe) + logs - logs.mean()))

@@ -29,10 +29,21 @@ class Checkpoint:
     """Belongs to the run that writes `output` and began from `origin`."""
 
     def __init__(self, output: Path, origin: Model) -> None:
-        self.path, self._output = output.with_name(output.name + ".checkpoint"), output
-        self._origin = _digest(*origin.tensors().values())
+        self.path, self._output = self.path_for(output), output
+        self._origin = _origin_digest(origin)
         self._recipe = {name: value for name, value in vars(origin.recipe or Recipe()).items() if name != "name"}
         self._model = ""  # the mark of the model that is now at `output`
+
+    @staticmethod
+    def path_for(output: Path) -> Path:
+        return output.with_name(output.name + ".checkpoint")
+
+    def began_from_origin(self) -> bool:
+        """Whether there is a checkpoint that this run would resume."""
+        try:
+            return bool(self._read())
+        except InputError:
+            return False
 
     def claim(self, overwrite: bool) -> tuple[dict[str, Tensor], Progress]:
         """What this run has saved so far, if anything. Files that it did not write are refused, unless `overwrite`."""
@@ -78,9 +89,15 @@ class Checkpoint:
             same_recipe = json.loads(metadata.get("recipe", "{}")).items() <= self._recipe.items()
             require(
                 same_recipe and metadata["origin"] == self._origin,
-                "it is of a run with other sizes, --recipe, --stats, --seed or --init",
+                "it is of a run with other sizes, --shape, --recipe, --stats, --seed or --init",
             )
             return saved, progress, {_digest(saved["output"].half().numpy()), metadata.get("earlier_model", "")}
+
+
+def _origin_digest(model: Model) -> str:
+    """The filters are left out: they are computed, and another machine may round them differently."""
+    filters = ("decoder.synthesis", "envelope")
+    return _digest(*(tensor for name, tensor in model.tensors().items() if name not in filters))
 
 
 def _digest(*tensors: np.ndarray) -> str:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -56,6 +57,10 @@ class Settings:
     def share_done(self, progress: Progress) -> float:
         return min(max(progress.seconds / self.seconds, progress.steps / (self.steps or math.inf)), 1)
 
+    def seconds_left(self, progress: Progress, steps_a_second: float) -> float:
+        steps = (self.steps or math.inf) - progress.steps
+        return max(min(self.seconds - progress.seconds, steps / steps_a_second), 0)
+
     def rate(self, progress: Progress) -> float:
         rising = (progress.steps + GPU_ROUND) / WARM_UP_STEPS
         return self.learning_rate * min(rising, 1, (1 - self.share_done(progress)) / DECAY_SHARE + 0.01)
@@ -82,7 +87,8 @@ class Run:
         net = WaveNet(origin).to(device)
         corpus, held_out = load_corpora(*read(), origin, device)
         say(f"Read {corpus.files} files, {corpus.seconds / 60:.1f} minutes. Preparing to train on {device}")
-        size = settings.batch or (16 if gpu else 2)
+        size = settings.batch or (16 * origin.network.bands if gpu else 2)
+        self._sample_rate = origin.sample_rate
         self._round, self._samples_a_step = GPU_ROUND if gpu else 1, size * settings.frames * origin.hop
 
         def batches(corpus: Corpus, option: str, varied: bool) -> Batches:
@@ -144,10 +150,11 @@ class Run:
 
     def _report(self, since: Progress, losses: list[float]) -> None:
         now = self.progress
-        speed = (now.steps - since.steps) * self._samples_a_step / max(now.seconds - since.seconds, 1e-9)
+        pace = (now.steps - since.steps) / max(now.seconds - since.seconds, 1e-9)  # steps a second
+        speed, left = pace * self._samples_a_step / self._sample_rate, round(self._settings.seconds_left(now, pace))
         self._say(
-            f"{self._settings.share_done(now):4.0%}  {now.seconds:5.0f} s  step {now.steps:6}  "
-            f"loss {sum(losses) / len(losses):.3f}  {speed / 1e6:.3g} M samples/s"
+            f"{self._settings.share_done(now):4.0%}  step {now.steps:6}  loss {sum(losses) / len(losses):.3f}  "
+            f"{speed:,.{int(speed < 100)}f} times real time  {timedelta(seconds=left)} left"
         )
 
     def _validate(self) -> None:

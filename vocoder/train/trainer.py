@@ -1,23 +1,11 @@
-"""The loss, and one step of training. On a GPU the whole step is a CUDA graph, so Python never holds it up."""
+"""One step of training. On a GPU the whole step is a CUDA graph, so Python never holds it up."""
 
 import torch
-from torch import Tensor
-from torch.nn import functional
 
 from vocoder.train.batches import Batch
+from vocoder.train.loss import loss_of
 from vocoder.train.optimiser import Optimiser
 from vocoder.train.wavenet import WaveNet
-
-UNSCORED = 16  # the first 1/16 of a segment has too little history to learn from
-
-
-def loss_of(net: WaveNet, mel: Tensor, classes: Tensor, temperature: Tensor, narrow: Tensor) -> Tensor:
-    """Nats a sample. Logits that fit the data once multiplied by `temperature` are already divided by it."""
-    with torch.autocast(mel.device.type, torch.bfloat16, enabled=mel.is_cuda):
-        logits = net(mel, classes[:, :-1], narrow)
-    first = logits.shape[1] // UNSCORED
-    fitted = logits[:, first:].float() * temperature[:, first:, None]
-    return functional.cross_entropy(fitted.flatten(0, 1), classes[:, net.E + first :].flatten())
 
 
 class Trainer:

@@ -1,77 +1,76 @@
-"""The model that training starts from: a new one, or one that is to learn another recipe."""
+"""A new model, for training to start from."""
 
+import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vocoder.errors import require
-from vocoder.mel.stats import read_stats
 from vocoder.model import Conditioner, Decoder, Model, Network, Recipe, Sampler, Stage, limits
 from vocoder.model.decoder import mu_law_table
 from vocoder.model.limits import check_integer
 from vocoder.model.recipes import RECIPES
 from vocoder.train.wavenet import mel_scale
+from vocoder.train.whitening import smooth_envelope
 
-CLASSES = 256
-CONDITIONING = 80  # channels
-# Conditioning vectors a frame, with those between them interpolated. The first that divides the hop is taken.
+CLASSES = 256  # of a softmax
+COMPONENTS = 5  # of a band's mixture
+MIXTURE = Sampler("gaussian", log_scale_floor=-6.0, low=-32.0, high=32.0)  # for samples whose deviation is near 1
+# Conditioning vectors a frame, with those between them interpolated. The first that divides its steps is taken.
 KNOTS = (4, 5, 3, 6, 7, 2, 1)
+
+
+class Design(NamedTuple):
+    layers: int
+    residual: int
+    skip: int
+    width: int  # of the conditioner
+    conditioning: int
+    taps: int
+    cycle: int  # layers after which the dilations start again
+    bands: int  # under an envelope, or as many of them as divide the hop; 0 for eight-bit audio
+
+
+DESIGNS = {
+    "voice": Design(layers=12, residual=64, skip=128, width=384, conditioning=64, taps=3, cycle=6, bands=4),
+    "nv-large": Design(layers=20, residual=64, skip=256, width=320, conditioning=80, taps=2, cycle=10, bands=0),
+}
 
 
 def untrained_model(
     recipe: Recipe = RECIPES["tacotron2"],
     stats: np.ndarray | None = None,
     *,
-    layers: int = 20,
-    residual: int = 64,
-    skip: int = 256,
-    width: int = 320,
+    shape: str = "voice",
     seed: int = 0,
+    **sizes: int,
 ) -> Model:
-    """`width` is the conditioner's. The defaults give the `nv-large` shape."""
-    check_integer("--layers", layers, 1, limits.MAX_LAYERS)
-    for name, channels in {"--residual": residual, "--skip": skip, "--width": width}.items():
-        check_integer(name, channels, 1, limits.MAX_WIDTH)
-    L, R, S, A, C = layers, residual, skip, CLASSES, CONDITIONING
-    table, rng = mu_law_table(A), np.random.default_rng(seed)
-    knots = next(count for count in KNOTS if recipe.hop % count == 0)
-    # Without padding, a frame is centred several hops after the samples that it conditions, so look back.
-    left = 2 if recipe.padding in ("lws", "none") and recipe.n_fft > 4 * recipe.hop else 1
+    """In the shape of the shipped voice of that name, but for any `sizes` of its `Design`.
 
-    def draw(*shape: int, deviation: float) -> np.ndarray:
-        return rng.standard_normal(shape, np.float32) * np.float32(deviation)
-
-    def convolution(weight: np.ndarray, **fields: Any) -> Stage:
-        return Stage(weight=weight, left=left, edge="replicate", activation="gelu", **fields)
-
-    centre, spread = mel_scale(recipe)
-    first = draw(1, width, 3, recipe.bins, deviation=(3 * recipe.bins) ** -0.5 / spread)
-    later = [draw(1, width, 3, width, deviation=(3 * width) ** -0.5) for _ in range(2)]
-    stages = (
-        convolution(first, bias=-centre * first.sum((0, 2, 3))),
-        *(convolution(weight, residual=True) for weight in later),
-        Stage(weight=draw(knots, C, 1, width, deviation=width**-0.5)),
-        _interpolation(recipe.hop // knots, C),
-    )
-    # Neighbouring classes start with neighbouring embeddings, so the first layer sees the waveform at once.
-    companded = np.linspace(-1, 1, A, dtype=np.float32)
-    embedding = np.outer(companded, draw(R, deviation=1)) + np.outer(table, draw(R, deviation=3))
+    A checkpoint knows its run by these weights, so the order of the draws must stay as it is.
+    """
+    for name, size in sizes.items():
+        check_integer(f"--{name}", size, 1, limits.MAX_LAYERS if name == "layers" else limits.MAX_WIDTH)
+    design, rng = DESIGNS[shape]._replace(**sizes), np.random.default_rng(seed)
+    L, K, R, S, C = design.layers, design.taps, design.residual, design.skip, design.conditioning
+    bands = math.gcd(design.bands or 1, recipe.hop)
+    conditioner = untrained_conditioner(recipe, recipe.hop // bands, design.width, C, rng)
+    ends = _mixture_ends(bands, R, rng) if design.bands else _softmax_ends(R, rng)
     network = Network(
-        embedding=embedding + draw(1, A, R, deviation=0.02),
-        dilations=tuple(2 ** (layer % 10) for layer in range(L)),
-        taps=draw(L, 2, 2 * R, R, deviation=(2 * R + C) ** -0.5),
-        condition=draw(L, 2 * R, C, deviation=(2 * R + C) ** -0.5),
-        residual=draw(L, R, R, deviation=0.5 * R**-0.5),
-        skip=draw(L, S, R, deviation=2 * (L * R) ** -0.5),
-        hidden=draw(S, S, deviation=S**-0.5),
-        output=draw(A, S, deviation=0.1 * S**-0.5),
-        sampler=Sampler(temperature=0.9),
+        dilations=tuple(2 ** (layer % design.cycle) for layer in range(L)),
+        taps=_draw(rng, (L, K, 2 * R, R), (K * R + C) ** -0.5),
+        condition=_draw(rng, (L, 2 * R, C), (K * R + C) ** -0.5),
+        residual=_draw(rng, (L, R, R), 0.5 * R**-0.5),
+        skip=_draw(rng, (L, S, R), 2 * (L * R) ** -0.5),
+        hidden=_draw(rng, (S, S), S**-0.5),
+        output=_draw(rng, (len(ends["output_bias"]), S), 0.1 * S**-0.5),
+        **ends,
     )
     model = Model(
         network=network,
-        conditioner=Conditioner(stages),
-        decoder=Decoder(table=table, emphasis=0.85),
+        conditioner=conditioner,
+        decoder=Decoder() if design.bands else Decoder(table=mu_law_table(CLASSES), emphasis=0.85),
+        envelope=smooth_envelope(recipe) if design.bands else None,
         sample_rate=recipe.sample_rate,
         recipe=recipe,
         stats=stats,
@@ -79,40 +78,53 @@ def untrained_model(
     return replace(model, match_mel=not model.why_not_matchable())
 
 
-def with_recipe(model: Model, recipe: Recipe, stats: np.ndarray | None) -> Model:
-    """Its first stage is rescaled where it can be, so that typical speech gives it the values that it did before."""
-    found, wanted = ((part.sample_rate, part.hop, part.bins) for part in (recipe, model))
-    require(
-        model.conditioner and found == wanted,
-        f"--init keeps its model's rate, hop and bins, {wanted}, but {recipe.name} has {found}; leave out one of them",
+def untrained_conditioner(
+    recipe: Recipe, steps: int, width: int, outputs: int, rng: np.random.Generator
+) -> Conditioner:
+    """It makes so many `steps` of each frame."""
+    # Without padding, a frame is centred several hops after the samples that it conditions, so look back.
+    left = 2 if recipe.padding in ("lws", "none") and recipe.n_fft > 4 * recipe.hop else 1
+
+    def convolution(weight: np.ndarray, **fields: Any) -> Stage:
+        return Stage(weight=weight, left=left, edge="replicate", activation="gelu", **fields)
+
+    (centre, spread), knots = mel_scale(recipe), knots_for(steps)
+    first = _draw(rng, (1, width, 3, recipe.bins), (3 * recipe.bins) ** -0.5 / spread)
+    later = [_draw(rng, (1, width, 3, width), (3 * width) ** -0.5) for _ in range(2)]
+    stages = (
+        convolution(first, bias=-centre * first.sum((0, 2, 3))),
+        *(convolution(weight, residual=True) for weight in later),
+        Stage(weight=_draw(rng, (knots, outputs, 1, width), width**-0.5)),
+        interpolation(steps // knots, outputs),
     )
-    assert model.conditioner is not None
-    first, *later = model.conditioner.stages
-    if model.recipe and first.unfold == first.groups == 1 and not first.residual:
-        (old_mean, old_deviation), (mean, deviation) = _typical(model.recipe, model.stats), _typical(recipe, stats)
-        weight = first.weight * (old_deviation / deviation)
-        first = replace(first, weight=weight, bias=first.bias + (first.weight @ old_mean - weight @ mean).sum((0, 2)))
-    changed = replace(
-        model,
-        conditioner=replace(model.conditioner, stages=(first, *later)),
-        recipe=recipe,
-        stats=stats,
-        match_mel=False,
-    )
-    return replace(changed, match_mel=model.match_mel and not changed.why_not_matchable())
+    return Conditioner(stages)
 
 
-def _typical(recipe: Recipe, stats: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and deviation in each bin of speech, as the model is given it."""
-    mean, deviation = read_stats("typical", recipe)
-    if not recipe.standardised:
-        return mean, deviation
-    centre, spread = (mean, deviation) if stats is None else stats
-    return (mean - centre) / spread, deviation / spread
+def knots_for(steps: int) -> int:
+    return next(count for count in KNOTS if steps % count == 0)
 
 
-def _interpolation(steps: int, channels: int) -> Stage:
+def interpolation(steps: int, channels: int) -> Stage:
     """A straight line from each input to the next."""
     mix = np.arange(steps, dtype=np.float32) / steps
     weight = np.stack([1 - mix, mix], 1)[:, None, :, None].repeat(channels, 1)
     return Stage(weight=weight, groups=channels, edge="replicate")
+
+
+def _mixture_ends(bands: int, width: int, rng: np.random.Generator) -> dict[str, Any]:
+    """The fields of a network that depend on its head. The components start at different scales, and so part ways."""
+    bias = np.concatenate([np.zeros(2 * COMPONENTS), np.linspace(-2, 0.5, COMPONENTS)])
+    embedding = _draw(rng, (bands, 1, width), 0.4)
+    return {"embedding": embedding, "output_bias": np.tile(bias, bands), "sampler": MIXTURE, "bands": bands}
+
+
+def _softmax_ends(width: int, rng: np.random.Generator) -> dict[str, Any]:
+    """Neighbouring classes start with neighbouring embeddings, so the first layer sees the waveform at once."""
+    companded = np.linspace(-1, 1, CLASSES, dtype=np.float32)
+    ramps = np.outer(companded, _draw(rng, (width,), 1)) + np.outer(mu_law_table(CLASSES), _draw(rng, (width,), 3))
+    embedding = ramps + _draw(rng, (1, CLASSES, width), 0.02)
+    return {"embedding": embedding, "output_bias": np.zeros(CLASSES), "sampler": Sampler(temperature=0.9)}
+
+
+def _draw(rng: np.random.Generator, shape: tuple[int, ...], deviation: float) -> np.ndarray:
+    return rng.standard_normal(shape, np.float32) * np.float32(deviation)

@@ -1,4 +1,4 @@
-"""A softmax model of the normal form as a PyTorch module, and the way back to a model.
+"""A model of the normal form as a PyTorch module, and the way back to a model.
 
 Tensors are [batch, time, channels] and every convolution is one matrix product, which a GPU trains fastest.
 """
@@ -27,8 +27,6 @@ def mel_scale(recipe: Recipe) -> tuple[float, float]:
 
 
 def check_trainable(model: Model) -> None:
-    kind = model.network.sampler.kind
-    require(kind == "softmax", f"only a softmax model can be fine-tuned, and this one draws from a {kind} mixture")
     if reason := model.why_not_analysable():
         raise InputError(f"this model cannot be fine-tuned: {reason}")
     require(model.decoder.mlsa is None, "a model with an MLSA filter cannot be fine-tuned")
@@ -86,10 +84,13 @@ class WaveNet(nn.Module):
         check_trainable(model)
         assert model.conditioner is not None and model.recipe is not None and model.network.condition is not None
         network, (first, *later) = model.network, model.conditioner.stages
-        L, self.K, _, self.H, S, _, _, _, self.E, self.A = network.shape
-        self.model, self.hop, self.context = model, model.hop, model.lookbehind + model.lookahead
+        L, self.K, _, self.H, S, _, _, _, self.E, self.A, self.B = network.shape
+        self.model, self.steps_a_frame, self.context = model, model.steps_a_frame, model.lookbehind + model.lookahead
         self.lookbehind, self.dilations = model.lookbehind, network.dilations
         self.embedding_tanh, self.residual_scale = network.embedding_tanh, network.residual_scale
+        self.kind, self.log_scale_floor = network.sampler.kind, network.sampler.log_scale_floor
+        # A mixture over plain audio has to predict its means more finely than bfloat16's eight bits.
+        self.fits_bfloat16 = bool(self.A) or model.envelope is not None
 
         foldable = first.unfold == first.groups == 1 and not first.residual  # the mel's centre fits in its bias
         scale = mel_scale(model.recipe) if foldable else ()
@@ -100,7 +101,7 @@ class WaveNet(nn.Module):
 
         speaker_bias = 0 if network.speaker_bias is None else network.speaker_bias[:, 0].astype(np.float32)
         self.embedding = _parameter(network.embedding)
-        self.embedding_bias = _parameter(network.embedding_bias).requires_grad_(False)  # the tables can do its work
+        self.embedding_bias = _parameter(network.embedding_bias).requires_grad_(False)  # other biases do its work
         self.gate = _parameter(np.concatenate([*network.taps.swapaxes(0, 1), network.condition], -1))
         self.gate_bias = _parameter(network.gate_bias + speaker_bias)
         self.residual = _parameter(network.residual).requires_grad_(L > 1)  # the last layer's has no effect
@@ -118,8 +119,8 @@ class WaveNet(nn.Module):
         ]
 
     def condition(self, mel: Tensor, narrow: Tensor) -> Tensor:
-        """[B, lookbehind + frames + lookahead, bins] to [B, frames * hop, C]."""
-        spans = [(0, (mel.shape[1] - self.context) * self.hop)]  # the steps of each stage's input that matter
+        """[N, lookbehind + frames + lookahead, bins] to [N, steps, C]."""
+        spans = [(0, (mel.shape[1] - self.context) * self.steps_a_frame)]  # the steps of each stage's input that matter
         for unfold, left, right in reversed(self.geometry):
             start, stop = spans[0]
             spans.insert(0, (start // unfold - left, (stop - 1) // unfold + 1 + right))
@@ -132,12 +133,13 @@ class WaveNet(nn.Module):
         return x
 
     def forward(self, mel: Tensor, previous: Tensor, narrow: Tensor) -> Tensor:
-        """[B, T, A] logits. `previous`, [B, T + E - 1], begins E classes before the first that is predicted."""
+        """[N, steps, O] outputs. `previous` begins E samples before the first that is predicted."""
         c = self.condition(mel, narrow)
         steps = c.shape[1]
+        taps = [previous[:, tap :: self.B][:, :steps] for tap in range(self.E)]
         # A product, because the gradient of a look-up is a scatter on which every thread hits the same few rows.
-        classes = [functional.one_hot(previous[:, tap : tap + steps], self.A).to(c.dtype) for tap in range(self.E)]
-        x = torch.cat(classes, -1) @ (self.embedding + self.embedding_bias / self.E).flatten(0, 1)
+        inputs = [(functional.one_hot(tap, self.A) if self.A else tap[..., None]).to(c.dtype) for tap in taps]
+        x = functional.linear(torch.cat(inputs, -1), self.embedding.flatten(0, 1).T, self.embedding_bias)
         x = x.tanh() if self.embedding_tanh else x
         gated = []
         layers = (stack.unbind() for stack in (self.gate, self.gate_bias, self.residual, self.residual_bias))

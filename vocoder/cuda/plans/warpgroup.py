@@ -38,10 +38,12 @@ def _channels(count: int, block: int) -> np.ndarray:
 
 
 def warpgroup_plans(shape: Shape, precision: str, streams: int, limits: Limits) -> Iterator[Plan]:
+    mixtures = 0 if shape.A else 4 * STREAMS * (shape.O | 1)
     shape = padded(shape, R=WIDTH, H=WIDTH, C=16, **dict.fromkeys("SMO", PACKET_ROWS))
     L, K, R, H, S, M, O, C, E, *_ = shape  # noqa: E741
     takes = R == H == WIDTH and K <= MOST_TAPS and 0 < C <= MOST_CONDITIONING and max(S, M, O) <= MOST_SUMS
     vectors = 2 * STREAMS * (C + 2 * (max(K - 1, 1) * R + H)) + 4 * (L * (2 * H + R) + S + M + O + STREAMS * E)
+    vectors += mixtures
     places = (limits.shared_bytes - vectors - 512) // PACKET_BYTES  # 512 for the barriers and for alignment
     fits = places >= K + 1 + math.ceil(C / 64)
     if precision != "float16" or limits.capability != HOPPER or not (takes and fits):
