@@ -60,7 +60,8 @@ def _versions(recordings: list[Recording], model: Model, device: torch.device) -
     if recordings[0].mel is not None:  # audio under a given mel cannot change its speed
         return [_Version()]
     room = max(ROOM, torch.cuda.get_device_properties(device).total_memory // 20 if device.type == "cuda" else 0)
-    fitting = max(int(room / (sum(recording.seconds for recording in recordings) * model.sample_rate)), 1)
+    samples = sum(recording.seconds for recording in recordings) * model.sample_rate * (1 + 1 / COPIES_FOR_A_CONVERTED)
+    fitting = max(int((np.cumsum(samples / np.array(SPEEDS)) <= room).sum()), 1)
     recipe, speeds = recipe_of(model), SPEEDS[:fitting]
     whole_clips = recipe.peak or recipe.relative or recipe.depth  # set such a recipe's levels, which conversion cannot
     converted = () if whole_clips else speeds[: len(speeds) // COPIES_FOR_A_CONVERTED]
@@ -76,21 +77,21 @@ def _join(
     def on_device(values: np.ndarray) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float32, device=device)
 
-    audio, lengths, mels = [], [], [np.empty((0, model.bins), np.float32)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         cutoffs = np.array(list(pool.map(lambda recording: cutoff(recording.audio, recording.rate), recordings)))
         greatest = list(pool.map(lambda recording: _greatest_band(recording, recipe), recordings))
-        for version in versions:  # one at a time, so that the host never holds them all
-            for signal, mel in pool.map(partial(_copy, model, version), recordings, sources):
-                audio.append(torch.from_numpy(signal).to(device))
-                lengths.append(len(signal))
-                mels += [] if mel is None else [mel]
+        each_version = [version for version in versions for _ in recordings]
+        copies = list(pool.map(partial(_copy, model), each_version, itertools.cycle(recordings), sources))
+    lengths, mels = [len(audio) for audio, _ in copies], [mel for _, mel in copies if mel is not None]
+    joined = torch.empty(sum(lengths), device=device)
+    for place, (audio, _) in zip(joined.split(lengths), copies, strict=True):
+        place.copy_(torch.from_numpy(audio))
     seconds = np.array([recording.seconds for recording in recordings])
     band = band or full_band(cutoffs, seconds, recipe.sample_rate)
     narrow = narrowness(np.outer([version.speed for version in versions], cutoffs).ravel(), band)
     return Corpus(
-        audio=torch.cat(audio),
-        mel=on_device(np.concatenate(mels)),
+        audio=joined,
+        mel=on_device(np.concatenate([np.empty((0, model.bins), np.float32), *mels])),
         ends=torch.tensor(lengths, device=device).cumsum(0),
         narrow=on_device(narrow * (recipe.fmax < band)),
         greatest=on_device(np.tile(greatest, len(versions))),
