@@ -212,10 +212,10 @@ def test_no_copy_is_marked_where_the_mel_covers_the_whole_band(tmp_path):
 def test_converted_mels_lie_over_their_own_audio(recipe):
     model, rate = model_in(recipe), find_recipe(recipe).sample_rate
     bursts = np.resize(HISS, 2 * rate) * (0.02 + np.sin(np.arange(2 * rate, dtype="f") / 400) ** 8)
-    loaded = corpus.load_corpora([Recording(Path(), bursts, rate)] * 6, [], model, CPU)[0]
-    assert len(loaded.ends) == 6 * 13 and loaded.ends[11] == len(loaded.mel) * model.hop
-    audios, mels = np.split(loaded.audio.numpy(), loaded.ends[:6]), np.split(loaded.mel.numpy(), loaded.ends[:6] // 256)
-    for audio, mel in zip(audios[:6], mels[:6], strict=True):
+    loaded = corpus.load_corpora([Recording(Path(), bursts, rate)] * 9, [], model, CPU)[0]
+    assert len(loaded.ends) == 9 * 14 and loaded.ends[26] == len(loaded.mel) * model.hop
+    audios, mels = np.split(loaded.audio.numpy(), loaded.ends[:9]), np.split(loaded.mel.numpy(), loaded.ends[:9] // 256)
+    for audio, mel in zip(audios[:9], mels[:9], strict=True):
         own = {shift: mel_for(model, np.roll(audio, shift), rate)[20:60, 5:150].mean(0) for shift in (-128, 0, 128)}
         fits = {shift: np.corrcoef(levels, mel[5:150, 20:60].mean(1))[0, 1] for shift, levels in own.items()}
         assert max(fits, key=fits.get) == 0

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,8 +24,9 @@ from vocoder.train.recordings import Recording
 # Each makes a copy of the corpus, with other pitches and formants. The slowest teach low voices.
 SPEEDS = (1.0, 0.95, 1.05, 0.9, 1.1, 0.8, 1.0, 0.7, 1.18, 0.85, 0.6)
 # Most mels reach a voice by conversion, so for every few copies there is one more, whose mels were made in these.
-CONVERTED_FROM = ("cosyvoice2", "speecht5", "vocos", "styletts", "tacotron2", "bigvgan")
-COPIES_FOR_A_CONVERTED = 5
+# Each has a share of the recordings. The longest windows blur most, and need most learning.
+CONVERTED_FROM = {"cosyvoice2": 3, "speecht5": 2, "vocos": 2, "styletts": 1, "tacotron2": 1, "bigvgan": 1}
+COPIES_FOR_A_CONVERTED = 3
 ROOM = 1 << 30  # samples, or a fifth of a larger GPU's memory; a corpus gets as many of the speeds as fit
 
 
@@ -72,7 +74,7 @@ def _join(
     recordings: list[Recording], model: Model, device: torch.device, versions: list[_Version], band: float = 0
 ) -> Corpus:
     recipe = recipe_of(model)
-    sources = itertools.cycle(RECIPES[name] for name in CONVERTED_FROM if name != recipe.name)
+    sources = itertools.cycle(RECIPES[name] for name in Counter(CONVERTED_FROM).elements() if name != recipe.name)
 
     def on_device(values: np.ndarray) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float32, device=device)
