@@ -10,13 +10,13 @@ __version__ = "0.2.0"
 __all__ = ["InputError", "Recipe", "Vocoder", "VocoderError", "VocoderWarning", "__version__", "identify_recipe"]
 
 if TYPE_CHECKING:
-    from vocoder.mel.finder import identify_recipe
+    from vocoder.finder import identify_recipe
 else:
 
     def __getattr__(name: str) -> object:
         """Synthesis does not wait for the finder's modules to load."""
         if name != "identify_recipe":
             raise AttributeError(f"module 'vocoder' has no attribute {name!r}")
-        from vocoder.mel.finder import identify_recipe
+        from vocoder.finder import identify_recipe
 
         return identify_recipe

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from vocoder.arrays import as_array
 from vocoder.audio import resample
 from vocoder.errors import require
-from vocoder.mel.arrays import FRAMES_FIRST
-from vocoder.mel.batches import split_batch
-from vocoder.mel.intake import MelStream
+from vocoder.intake.arrays import FRAMES_FIRST
+from vocoder.intake.batches import split_batch
+from vocoder.intake.mels import MelStream
 from vocoder.model.limits import MAX_SAMPLE_RATE, check_integer
 from vocoder.model.recipes import RecipeLike, find_recipe
 from vocoder.vocoder import Vocoder

@@ -16,10 +16,10 @@ from vocoder.engine import coding
 from vocoder.engine.options import sampling_for
 from vocoder.errors import VocoderError, require
 from vocoder.files import PathLike
+from vocoder.intake.batches import split_batch
+from vocoder.intake.mels import Mel, read_mel
 from vocoder.mel.analysis import make_mel
-from vocoder.mel.batches import split_batch
 from vocoder.mel.choice import choose_recipe
-from vocoder.mel.intake import Mel, read_mel
 from vocoder.model import Recipe
 from vocoder.model.load import ModelSource, load_model
 from vocoder.model.recipes import RecipeLike

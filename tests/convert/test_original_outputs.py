@@ -9,9 +9,9 @@ from tests.convert.originals import write_hdf5
 from vocoder import Vocoder
 from vocoder.checks import TOLERANCES, relative_error
 from vocoder.convert import binaries, convert
+from vocoder.formats.pickles import load_torch
 from vocoder.mel.stats import read_datasets
 from vocoder.model.load import load_model
-from vocoder.pickles import load_torch
 
 SOURCES = {
     "nv_checkpoint_legacy": "wavenet_147000",

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.mel.samples import mel_in, model_for, some_stats, syllables
 from vocoder.audio import read_audio
 from vocoder.errors import InputError, VocoderWarning
+from vocoder.intake.mels import Mel, MelStream, read_mel
 from vocoder.mel.analysis import analyse, first_centre
-from vocoder.mel.intake import Mel, MelStream, read_mel
 from vocoder.model.recipes import RECIPES, find_recipe
 
 

@@ -132,5 +132,5 @@ def test_bad_pairs(audio, rate, mel, words):
 
 
 def test_the_finder_is_loaded_only_when_it_is_asked_for():
-    code = "import sys, vocoder; print('vocoder.mel.finder' in sys.modules, hasattr(vocoder, 'absent'))"
+    code = "import sys, vocoder; print('vocoder.finder' in sys.modules, hasattr(vocoder, 'absent'))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "False"]

@@ -13,9 +13,9 @@ from tests.mel.makers import Script, babble
 from tests.mel.samples import mel_in, model_for, some_stats, syllables
 from vocoder import InputError, Recipe, VocoderWarning
 from vocoder.engine.matching import Matcher, Matching
+from vocoder.intake.mels import MelStream, read_mel
 from vocoder.mel.analysis import analyse
 from vocoder.mel.bands import peak_gain
-from vocoder.mel.intake import MelStream, read_mel
 from vocoder.model.recipes import RECIPES, find_recipe, spell_changes
 
 AT_16K = "parallel-wavegan,sample_rate=16000,n_fft=400,window_length=400,hop=160"

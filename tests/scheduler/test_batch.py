@@ -5,7 +5,7 @@ from tests.scheduler.kit import Instant, Overlapping, joined, mel_of, tiny_model
 from vocoder import Vocoder, VocoderError
 from vocoder.engine.options import Sampling
 from vocoder.errors import InputError
-from vocoder.mel.intake import Mel
+from vocoder.intake.mels import Mel
 from vocoder.scheduler import batch
 
 

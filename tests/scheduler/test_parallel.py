@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.scheduler.kit import PATIENCE, in_thread, mel_of, tiny_model, with_margin, with_short_segments
 from vocoder import Vocoder, VocoderError
 from vocoder.engine.options import Sampling
-from vocoder.mel.intake import Mel
+from vocoder.intake.mels import Mel
 from vocoder.model.recipes import RECIPES
 from vocoder.scheduler import batch, segments
 from vocoder.scheduler.segments import Cutter, Joiner, seams

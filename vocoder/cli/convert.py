@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from vocoder.convert import binaries, convert
+from vocoder.corpus.mel_files import load_mel
 from vocoder.engine.reference import condition
 from vocoder.errors import require
 from vocoder.files import identity
 from vocoder.formats.contents import file_kind
-from vocoder.mel.files import load_mel
-from vocoder.mel.intake import read_mel
+from vocoder.intake.mels import read_mel
 from vocoder.model import Model
 
 _PIECE = 4096  # samples of cond_input made at a time

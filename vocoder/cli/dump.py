@@ -14,12 +14,12 @@ from vocoder.cli.messages import say
 from vocoder.cli.options import add_intake_options, add_model_options, add_sampling_options, read_model
 from vocoder.cli.paths import make_room
 from vocoder.cli.speaking import sampling_options
+from vocoder.corpus.mel_files import load_mel
 from vocoder.devices import open_engine
 from vocoder.engine.options import sampling_for
 from vocoder.errors import VocoderError, require
+from vocoder.intake.mels import read_mel
 from vocoder.mel.buzz import sample_mel
-from vocoder.mel.files import load_mel
-from vocoder.mel.intake import read_mel
 from vocoder.model import Model
 from vocoder.model.limits import check_integer
 

@@ -21,10 +21,10 @@ from vocoder.errors import VocoderError, require
 from vocoder.evaluation.pairing import Pair, check_comparable, pair_up
 from vocoder.evaluation.report import Scores, badness, summarise, table, title
 from vocoder.files import identity, reading, replacing
+from vocoder.intake.arrays import BINS_FIRST
+from vocoder.intake.mels import Mel, MelStream
 from vocoder.mel.analysis import make_mel
-from vocoder.mel.arrays import BINS_FIRST
 from vocoder.mel.choice import choose_recipe
-from vocoder.mel.intake import Mel, MelStream
 from vocoder.model import Model
 
 _PICTURES = (".png", ".svg", ".pdf")

@@ -19,16 +19,16 @@ from vocoder.arrays import as_array
 from vocoder.audio import read_audio
 from vocoder.cli.messages import say
 from vocoder.cli.options import add_model_options, read_model
+from vocoder.corpus.mel_files import MelFiles
 from vocoder.devices import open_engine
 from vocoder.engine.options import check_options
 from vocoder.engine.timing import Timing
 from vocoder.errors import InputError, VocoderError
 from vocoder.files import reading
 from vocoder.formats.contents import file_kind
-from vocoder.mel.arrays import as_block
-from vocoder.mel.evidence import Evidence, describe_scales, likely_scales, scale_of
-from vocoder.mel.files import MelFiles
-from vocoder.mel.intake import Mel
+from vocoder.intake.arrays import as_block
+from vocoder.intake.evidence import Evidence, describe_scales, likely_scales, scale_of
+from vocoder.intake.mels import Mel
 from vocoder.model import Model, Recipe
 from vocoder.model.recipes import RECIPES
 

@@ -16,7 +16,7 @@ from vocoder.cli.plan import Mels
 from vocoder.cli.speaking import open_voice, sampling_options, speak_each
 from vocoder.errors import VocoderError, require
 from vocoder.files import identity
-from vocoder.mel.intake import Mel
+from vocoder.intake.mels import Mel
 from vocoder.vocoder import Vocoder
 
 _PIECE = 1 << 16  # values of a mel that are handed to a stream at once

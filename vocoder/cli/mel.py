@@ -10,10 +10,10 @@ from vocoder.cli.inputs import find_inputs
 from vocoder.cli.messages import Progress, Tally, say
 from vocoder.cli.options import add_model_source, add_recipe_options, read_model
 from vocoder.cli.paths import Job, Outputs, make_room
+from vocoder.corpus.mel_files import save_mel
 from vocoder.errors import require
 from vocoder.mel.analysis import make_mel
 from vocoder.mel.choice import choose_recipe
-from vocoder.mel.files import save_mel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

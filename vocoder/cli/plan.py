@@ -9,9 +9,9 @@ from vocoder.audio import FORMATS, READ_SUFFIXES, describe_written
 from vocoder.cli.inputs import Input, find_inputs
 from vocoder.cli.messages import SilentTally, Tally, muted
 from vocoder.cli.paths import Job, Outputs
+from vocoder.corpus.mel_files import ARCHIVE_SUFFIXES, SUFFIXES, MelFiles
 from vocoder.errors import InputError, VocoderError, require
-from vocoder.mel.files import ARCHIVE_SUFFIXES, SUFFIXES, MelFiles
-from vocoder.mel.intake import Mel, MelStream
+from vocoder.intake.mels import Mel, MelStream
 from vocoder.model import Model
 
 

@@ -10,10 +10,10 @@ from dataclasses import fields
 from vocoder.audio import read_audio
 from vocoder.cli.messages import say
 from vocoder.cli.paths import make_room
+from vocoder.corpus.mel_files import load_array
 from vocoder.errors import InputError, require
 from vocoder.files import replacing
-from vocoder.mel.files import load_array
-from vocoder.mel.finder import identify_recipe
+from vocoder.finder import identify_recipe
 from vocoder.model import Recipe
 from vocoder.model.json_file import read_json
 

@@ -11,7 +11,7 @@ from vocoder.cli.options import load_voice
 from vocoder.devices import streams_for
 from vocoder.engine.options import sampling_for
 from vocoder.errors import VocoderError
-from vocoder.mel.intake import Mel
+from vocoder.intake.mels import Mel
 from vocoder.model import Model
 from vocoder.scheduler.batch import run_batch
 from vocoder.scheduler.segments import Cutter

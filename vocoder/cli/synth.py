@@ -21,7 +21,7 @@ from vocoder.cli.speaking import add_parallel_option, open_voice, sampling_optio
 from vocoder.devices import warm_up
 from vocoder.engine.options import sampling_for
 from vocoder.errors import VocoderError
-from vocoder.mel.intake import Mel
+from vocoder.intake.mels import Mel
 from vocoder.vocoder import Vocoder
 
 _WRITERS = 4  # threads

@@ -12,10 +12,10 @@ from typing import Any
 
 from vocoder.cli.inputs import find_inputs, walk
 from vocoder.cli.messages import Progress, Tally, say
+from vocoder.corpus.mel_files import ARCHIVE_SUFFIXES, SUFFIXES, MelFiles
 from vocoder.errors import VocoderError, require, warn
 from vocoder.files import identity
 from vocoder.mel.choice import choose_recipe
-from vocoder.mel.files import ARCHIVE_SUFFIXES, SUFFIXES, MelFiles
 from vocoder.model import Model, Recipe
 from vocoder.model.limits import check_integer
 from vocoder.model.load import DEFAULT_VOICE, load_model, model_path, shipped_voices

@@ -11,10 +11,11 @@ from vocoder.convert.tensors import OtherDesign, Tensors, flatten
 from vocoder.errors import InputError, naming, require
 from vocoder.files import Allowance, PathLike
 from vocoder.formats.contents import file_kind, opening
+from vocoder.formats.pickles import load_torch
 from vocoder.formats.stored import Stored
+from vocoder.formats.unpickler import Instance
 from vocoder.mel.stats import MAX_BYTES
 from vocoder.model.json_file import read_json
-from vocoder.pickles import Instance, load_torch
 
 # A tensor that only one family has. What precedes its name is a wrapper's, such as DataParallel's.
 _MARKS = {

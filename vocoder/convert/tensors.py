@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from vocoder.errors import InputError, require
+from vocoder.formats.unpickler import Instance
 from vocoder.model import Conditioner, Network, Stage, limits, weight_norm
 from vocoder.model.arrays import as_weights
-from vocoder.pickles import Instance
 
 MAX_ENTRIES = 1 << 16
 MAX_NAME = 256

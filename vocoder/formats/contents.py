@@ -54,7 +54,7 @@ def contents_of(file: BinaryIO, size: int, kind: str, hdf5: Hdf5) -> Any:
         case "kaldi":
             return kaldi.read_archive(file, size)
         case "torch" | "pickle":
-            from vocoder import pickles
+            from vocoder.formats import pickles
 
             return (pickles.read_torch if kind == "torch" else pickles.read_pickle)(file, size)
     raise InputError("it is not a .npy, .npz, .pt, .h5, .ark or .pkl file")

@@ -20,7 +20,7 @@ def read_npy(file: IO[bytes], size: int) -> Any:
     """A `Stored` array, or the dict or list that `np.save` pickled."""
     shape, _, dtype = header = _header(file, size)
     if dtype == np.dtype(object):
-        from vocoder.pickles import read_pickle
+        from vocoder.formats.pickles import read_pickle
 
         return read_pickle(file, size)
     require(dtype.kind in "fiucb", "it holds text or records, not numbers; save a plain array")

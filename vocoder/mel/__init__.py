@@ -1,1 +1,1 @@
-"""Mels: making them from audio, reading callers' arrays, and converting between recipes."""
+"""Mels: making them from audio, their statistics, and converting between recipes."""

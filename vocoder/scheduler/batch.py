@@ -9,7 +9,7 @@ import numpy as np
 
 from vocoder.engine.options import Sampling
 from vocoder.errors import VocoderError
-from vocoder.mel.intake import Mel
+from vocoder.intake.mels import Mel
 from vocoder.scheduler.scheduler import Scheduler
 from vocoder.scheduler.segments import Cutter, Joiner, Segment
 from vocoder.scheduler.utterance import NEVER, Call, Utterance, frames_in

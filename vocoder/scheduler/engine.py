@@ -8,7 +8,7 @@ from vocoder.arrays import as_array
 from vocoder.engine.backend import Arrays
 from vocoder.engine.options import Sampling, sampling_for
 from vocoder.errors import require
-from vocoder.mel.arrays import as_frames
+from vocoder.intake.arrays import as_frames
 from vocoder.model import Model
 from vocoder.scheduler.scheduler import Scheduler
 from vocoder.scheduler.utterance import Utterance

@@ -11,7 +11,7 @@ import numpy as np
 from vocoder.arrays import as_array
 from vocoder.engine.options import Sampling
 from vocoder.errors import InputError
-from vocoder.mel.intake import Mel, MelStream
+from vocoder.intake.mels import Mel, MelStream
 from vocoder.scheduler.scheduler import Scheduler
 from vocoder.scheduler.utterance import Call, Utterance, frames_in
 

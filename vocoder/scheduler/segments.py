@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vocoder.intake.mels import Mel
 from vocoder.mel.analysis import band_edges
-from vocoder.mel.intake import Mel
 from vocoder.mel.scales import to_log
 from vocoder.model import Model
 

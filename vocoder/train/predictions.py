@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vocoder.errors import InputError, naming, require, warn
+from vocoder.intake.arrays import BINS_FIRST, FRAMES_FIRST, as_frames
 from vocoder.mel.analysis import framed, mel_for, recipe_of
-from vocoder.mel.arrays import BINS_FIRST, FRAMES_FIRST, as_frames
 from vocoder.model import Model
 from vocoder.train.recordings import Recording
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from vocoder.mel.finder import trials
-from vocoder.mel.finder.pair import Guess, Misfit, Pair
+from vocoder.finder import trials
+from vocoder.finder.pair import Guess, Misfit, Pair
 
 _EXACT = math.log(1e-4)  # a loss that only the true analysis reaches
 _ROUNDING = math.log(1e-5)  # one below which losses tell nothing

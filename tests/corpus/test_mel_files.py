@@ -16,10 +16,12 @@ from hypothesis import strategies as st
 from tests.formats.writers import KALDI_KINDS, kaldi_matrix, write_h5
 from tests.mel.samples import mel_in, model_for, model_without_conditioner, syllables
 from vocoder.audio import write_audio
+from vocoder.corpus import mel_files
+from vocoder.corpus.mel_files import MelFiles, load_mel, save_mel
 from vocoder.errors import InputError, VocoderError
-from vocoder.mel import files as mel_files
-from vocoder.mel.files import MelFiles, load_mel, save_mel
-from vocoder.mel.intake import read_mel
+from vocoder.intake.mels import read_mel
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 MEL = mel_in(frames=3)
 

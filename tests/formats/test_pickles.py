@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from vocoder import VocoderError
 from vocoder.files import reading
-from vocoder.pickles import Instance, load_torch, read_pickle
+from vocoder.formats.pickles import load_torch, read_pickle
+from vocoder.formats.unpickler import Instance
 
 both_formats = pytest.mark.parametrize("zipped", [False, True])
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from vocoder.arrays import as_array
 from vocoder.audio import claimed_seconds, read_audio
+from vocoder.corpus.entries import Entry, find_entries
 from vocoder.errors import require
 from vocoder.files import PathLike, reading, replacing
 from vocoder.formats import kaldi
@@ -17,11 +18,10 @@ from vocoder.formats.contents import contents_of, kind_of
 from vocoder.formats.hdf5 import Hdf5
 from vocoder.formats.npy import write_npy
 from vocoder.formats.stored import Stored
+from vocoder.intake.arrays import FRAMES_FIRST
+from vocoder.intake.batches import split_batch
 from vocoder.mel.analysis import make_mel
-from vocoder.mel.arrays import FRAMES_FIRST
-from vocoder.mel.batches import split_batch
 from vocoder.mel.choice import choose_recipe
-from vocoder.mel.entries import Entry, find_entries
 from vocoder.model import Model
 from vocoder.model.binaries import SETTINGS
 from vocoder.model.json_file import read_json

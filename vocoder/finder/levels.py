@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vocoder.finder.pair import Guess, Pair
 from vocoder.mel.analysis import analyse, first_centre, prefilter
-from vocoder.mel.finder.pair import Guess, Pair
 from vocoder.model.recipe import PADDINGS, Recipe
 from vocoder.model.recipes import RECIPES
 

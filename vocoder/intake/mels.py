@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from vocoder.errors import InputError, require, warn
-from vocoder.mel.arrays import FRAMES_FIRST, Orientation, as_block, make_finite
+from vocoder.intake.arrays import FRAMES_FIRST, Orientation, as_block, make_finite
+from vocoder.intake.evidence import Evidence, judge, judge_unstandardised, shows_standardising
 from vocoder.mel.choice import choose_recipe
 from vocoder.mel.conversion import Conversion
-from vocoder.mel.evidence import Evidence, judge, judge_unstandardised, shows_standardising
 from vocoder.mel.scales import silence
 from vocoder.mel.stats import read_stats
 from vocoder.model import Model

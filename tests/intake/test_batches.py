@@ -3,8 +3,10 @@ import pytest
 
 from tests.mel.samples import FLOOR, mel_in, model_for
 from vocoder.errors import InputError, VocoderWarning
-from vocoder.mel.batches import split_batch
-from vocoder.mel.intake import read_mel
+from vocoder.intake.batches import split_batch
+from vocoder.intake.mels import read_mel
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 def padded(lengths, recipe="tacotron2", filler=0.0):

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from vocoder.finder.pair import EDGE, Guess, Pair
 from vocoder.mel.analysis import filterbank, spaced, spectra, window
-from vocoder.mel.finder.pair import EDGE, Guess, Pair
 from vocoder.model.recipe import Recipe
 
 _TICK = 0.003  # seconds between the times that are tried

@@ -12,7 +12,7 @@ import numpy as np
 
 from vocoder.errors import InputError, require
 from vocoder.files import FREE_BYTES, Allowance, PathLike, reading
-from vocoder.pickles.reader import Instance, Reader
+from vocoder.formats.unpickler import Instance, Reader
 
 _MAGIC = 0x1950A86A20F9469CFC6C  # the first pickle of a file from before PyTorch 1.6
 _BLOCK = 1 << 20  # values read at a time

@@ -7,7 +7,7 @@ import numpy as np
 
 from vocoder.arrays import as_array, is_tensor
 from vocoder.errors import InputError, require
-from vocoder.mel.arrays import FRAMES_FIRST, Orientation
+from vocoder.intake.arrays import FRAMES_FIRST, Orientation
 from vocoder.model import Model
 from vocoder.model.recipes import find_recipe
 

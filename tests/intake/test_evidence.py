@@ -6,11 +6,13 @@ import pytest
 
 from tests.mel.samples import FLOOR, mel_in, model_for, some_stats, syllables
 from vocoder.audio import read_audio
+from vocoder.corpus.mel_files import load_mel
 from vocoder.errors import InputError, VocoderWarning
+from vocoder.intake.mels import read_mel
 from vocoder.mel.analysis import analyse
-from vocoder.mel.files import load_mel
-from vocoder.mel.intake import read_mel
 from vocoder.model.recipes import RECIPES
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 def outcome(mel, model=None):

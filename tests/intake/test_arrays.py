@@ -3,8 +3,10 @@ import pytest
 
 from tests.mel.samples import FLOOR, mel_in, model_for, model_without_conditioner
 from vocoder.errors import InputError, VocoderWarning
-from vocoder.mel.arrays import as_frames
-from vocoder.mel.intake import read_mel
+from vocoder.intake.arrays import as_frames
+from vocoder.intake.mels import read_mel
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 MEL = np.round(mel_in(frames=30) * 8) / 8  # every dtype holds these values exactly
 readers = pytest.mark.parametrize("read", [as_frames, read_mel])

@@ -9,12 +9,12 @@ import numpy as np
 from vocoder.arrays import as_array
 from vocoder.audio import as_mono
 from vocoder.errors import InputError, require, warn
+from vocoder.finder.levels import Reading, read_levels
+from vocoder.finder.outline import outline
+from vocoder.finder.pair import Guess, Pair
+from vocoder.finder.search import Search
+from vocoder.finder.trials import RATES
 from vocoder.mel.analysis import analyse, band_edges
-from vocoder.mel.finder.levels import Reading, read_levels
-from vocoder.mel.finder.outline import outline
-from vocoder.mel.finder.pair import Guess, Pair
-from vocoder.mel.finder.search import Search
-from vocoder.mel.finder.trials import RATES
 from vocoder.mel.stats import read_stats
 from vocoder.model.limits import check_integer
 from vocoder.model.recipe import Recipe

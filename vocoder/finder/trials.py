@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from vocoder.mel.finder.pair import LONGEST_FFT, Guess
+from vocoder.finder.pair import LONGEST_FFT, Guess
 from vocoder.model.recipe import FILTERS
 
 RATES = (22_050, 16_000, 24_000, 44_100, 48_000, 32_000, 8000, 11_025, 12_000, 20_000, 40_000)  # commonest first
