@@ -15,12 +15,13 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
+from vocoder.cli.paths import Job
+from vocoder.cli.plan import Mels, plan_files
+
 from vocoder import VocoderError
 from vocoder.cli import synth
 from vocoder.cli.messages import SilentTally, Tally, plain_warnings, report, say
 from vocoder.cli.options import load_voice, read_model
-from vocoder.cli.paths import Job
-from vocoder.cli.plan import Mels, plan_files
 from vocoder.cli.speaking import sampling_options
 from vocoder.engine.options import sampling_for
 

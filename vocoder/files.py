@@ -1,12 +1,13 @@
 """The one way to open a file that a user names, and the one way to write a file whole or not at all."""
 
 import contextlib
-import json
+import mmap
 import os
+import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from vocoder.errors import InputError, VocoderError, naming, require
 
@@ -51,6 +52,11 @@ def _open(path: PathLike) -> BinaryIO:
         raise InputError(f"cannot read it: {getattr(error, 'strerror', error)}") from None
 
 
+def mapped(file: IO[bytes]) -> mmap.mmap:
+    """Its reads allocate only what exists."""
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
 def identity(path: PathLike) -> tuple[int, int] | None:
     """The same for every name and link that a file has."""
     return version[:2] if (version := file_version(path)) else None
@@ -65,9 +71,11 @@ def file_version(path: PathLike) -> tuple[int, int, int, int] | None:
     return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
 
 
-def as_text(data: bytes, errors: str) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    return data.decode(json.detect_encoding(data), errors)
+def as_text(data: bytes) -> str:
+    """UTF-8 or Windows-1252, or what a byte-order mark says."""
+    from bs4 import UnicodeDammit  # a run that reads no text need not wait for it
+
+    return UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 class Allowance:
@@ -89,18 +97,57 @@ class Allowance:
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a scratch path that becomes `path` if the block succeeds, and disappears if it does not."""
-    target = path
-    if os.path.lexists(path):
-        target = os.path.realpath(path)
-        if os.path.exists(target) and not os.path.isfile(target):  # a pipe would be replaced, not written to
-            raise VocoderError(f"cannot write {path}: it exists, and is not a regular file")
-    scratch = Path(os.path.dirname(target), f".vocoder-{os.urandom(8).hex()}.part")
-    try:
+    target = _followed(path)
+    if os.path.exists(target) and not os.path.isfile(target):  # a pipe would be replaced, not written to
+        raise VocoderError(f"cannot write {path}: it exists, and is not a regular file")
+    with scratch_for(path, os.path.dirname(target), Path.touch) as scratch:
         yield scratch
         os.replace(scratch, target)
-    except BaseException as error:
-        with contextlib.suppress(OSError):
-            scratch.unlink()
-        if isinstance(error, OSError):
-            raise VocoderError(f"cannot write {path}: {error.strerror or error}") from error
-        raise
+
+
+@contextlib.contextmanager
+def scratch_for(path: PathLike, folder: PathLike, create: Callable[[Path], object]) -> Iterator[Path]:
+    """Yields a hidden file or folder in `folder`, in which to make `path`. It is locked for as long as it lasts."""
+    scratch = Path(folder, f".vocoder-{os.urandom(8).hex()}.part")
+    try:
+        create(scratch)
+        with _locking(scratch):
+            yield scratch
+    except OSError as error:
+        raise VocoderError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        _remove(scratch)
+
+
+def clear_scratch(paths: Iterable[PathLike]) -> None:
+    """Deletes what killed runs left beside these. A run that is still writing holds its lock."""
+    for folder in {os.path.dirname(_followed(path)) for path in paths}:
+        for scratch in Path(folder).glob(f".vocoder-{'[0-9a-f]' * 16}.part"):
+            with _locking(scratch) as abandoned:
+                if abandoned:
+                    _remove(scratch)
+
+
+def _followed(path: PathLike) -> PathLike:
+    return os.path.realpath(path) if os.path.islink(path) else path
+
+
+def _remove(scratch: Path) -> None:
+    with contextlib.suppress(OSError):
+        shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink()
+
+
+@contextlib.contextmanager
+def _locking(path: Path) -> Iterator[bool]:
+    """Yields whether it got the lock, which it does not where the system or the file system has none."""
+    with contextlib.ExitStack() as stack:
+        try:
+            import fcntl
+
+            descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)  # NFS locks only for a writer
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            locked = True
+        except (ImportError, OSError):
+            locked = False
+        yield locked

@@ -1,5 +1,6 @@
 """Shows what an engine holds, and finds where that first departs from the model file or from the reference."""
 
+import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -73,8 +74,10 @@ def table(buffers: Buffers) -> str:
 
 
 def write_dump(buffers: Buffers, path: PathLike) -> None:
-    with replacing(path) as scratch, open(scratch, "wb") as file:
+    with replacing(path) as scratch, open(scratch, "w+b") as file:
         np.savez(file, **{name: buffer.values for name, buffer in buffers.items()})  # type: ignore[arg-type]
+        with zipfile.ZipFile(file, "a") as archive:
+            archive.comment = b"vocoder dump"  # by which the command knows the files that it may replace
 
 
 def changed_weights(model: Model, buffers: Buffers) -> Iterator[Difference]:

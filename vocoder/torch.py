@@ -81,9 +81,9 @@ class VocoderModule(nn.Module):
 
     def _speak_batch(self, batch: np.ndarray, lengths: Any) -> tuple[np.ndarray, list[int]]:
         model, recipe = self.voice.engine.model, self._options["recipe"]
-        mels = [mel for mel, _ in split_batch(model, batch, lengths=lengths, layout=self._layout, recipe=recipe)]
-        if lengths is None:  # SpeechT5 pads with zeros, which are very loud, and keeps the lengths to itself
-            mels = [mel[: len(np.trim_zeros(mel.any(1), "b"))] for mel in mels]
+        mels = split_batch(model, batch, lengths=lengths, layout=self._layout, recipe=recipe)
+        if lengths is None:  # SpeechT5 pads with zeros, which need not be spoken, and keeps the lengths to itself
+            mels = [mel[: len(np.trim_zeros(np.asarray(mel.any(1)), "b"))] for mel in mels]
         spoken = self.voice.synthesize_batch(mels, layout=FRAMES_FIRST, **self._options)
         audios = [self._at_rate(audio, len(mel)) for audio, mel in zip(spoken, mels, strict=True)]
         counts = [len(audio) for audio in audios]

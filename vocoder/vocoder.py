@@ -3,19 +3,21 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sized
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import numpy as np
 
 from vocoder.audio import as_mono, write_audio
 from vocoder.devices import open_engine
 from vocoder.engine import coding
-from vocoder.engine.options import sampling_for
-from vocoder.errors import VocoderError, require
+from vocoder.engine.options import Sampling, sampling_for
+from vocoder.errors import InputError, VocoderError, require
 from vocoder.files import PathLike
+from vocoder.intake.arrays import FRAMES_FIRST
 from vocoder.intake.batches import split_batch
 from vocoder.intake.mels import Mel, read_mel
 from vocoder.mel.analysis import make_mel
@@ -30,6 +32,8 @@ from vocoder.scheduler.stream import Stream
 
 if TYPE_CHECKING:
     from vocoder.scheduler.astream import AsyncStream
+
+Key = TypeVar("Key")
 
 
 class Vocoder:
@@ -165,10 +169,10 @@ class Vocoder:
         choices = {"seed": seed, "temperature": temperature, "speaker": speaker}
         each = {name: _one_each(name, value, len(split)) for name, value in choices.items()}
         items = []
-        for index, (mel, its_layout) in enumerate(split):
+        for index, mel in enumerate(split):
             try:
                 sampling = sampling_for(self._model, **{name: values[index] for name, values in each.items()})
-                items.append((index, Mel(self._model, mel, layout=its_layout, recipe=recipe, stats=stats), sampling))
+                items.append((index, Mel(self._model, mel, layout=FRAMES_FIRST, recipe=recipe, stats=stats), sampling))
             except VocoderError as error:
                 raise _naming_item(index, error) from None
         items.sort(key=lambda item: -len(item[1]))  # so that no long one is left to run alone at the end
@@ -179,6 +183,43 @@ class Vocoder:
                     raise _naming_item(index, audio)
                 audios[index] = audio
         return [audios[index] for index in range(len(items))]
+
+    def synthesize_each(
+        self,
+        mels: Iterable[tuple[Key, Any]],
+        *,
+        seed: int = 0,
+        temperature: float | None = None,
+        speaker: int | str | None = None,
+        layout: str | None = None,
+        recipe: RecipeLike | None = None,
+        stats: Any = None,
+        parallel: bool = False,
+        progress: Callable[[int], object] | None = None,
+    ) -> Generator[tuple[Key, np.ndarray | VocoderError], None, None]:
+        """From (key, mel) pairs, yields each key with its audio, or with its own error, as that ends.
+
+        Mels are drawn only far enough ahead to keep the engine full, so there may be any number. `progress` is called
+        with the samples made since its last call. Closing the generator cancels the rest.
+        """
+        self._engine.check()
+        sampling = sampling_for(self._model, seed=seed, temperature=temperature, speaker=speaker)
+        check = partial(Mel, self._model, layout=layout, recipe=recipe, stats=stats)
+        refused: deque[tuple[Key, VocoderError]] = deque()
+
+        def checked() -> Iterator[tuple[Key, Mel, Sampling]]:
+            for key, mel in mels:
+                try:
+                    yield key, mel if isinstance(mel, Mel) else check(mel), sampling
+                except InputError as error:
+                    refused.append((key, error))
+
+        with contextlib.closing(run_batch(self._engine, checked(), parallel=parallel, progress=progress)) as results:
+            for result in results:
+                while refused:
+                    yield refused.popleft()
+                yield result
+        yield from refused
 
     def stream(
         self,

@@ -160,7 +160,7 @@ def test_the_plot_never_replaces_an_input(vocoder, target):
     Path("list.txt").write_text("rec\n")
     os.symlink(target, "link.png")
     before = Path(target).read_bytes()
-    for name in (target, "link.png"):
-        status, _, (error,) = vocoder("evaluate", "list.txt", "--plot", name, *ON_CPU)
-        assert status == 2 and "would replace the input" in error
+    for name, words in ((target, ".png"), ("link.png", "overwrite the input")):
+        status, _, (error,) = vocoder("evaluate", "list.txt", "--plot", name, "--overwrite", *ON_CPU)
+        assert status == 2 and words in error
     assert Path(target).read_bytes() == before

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.cli.running import ON_CPU, TINY, files, frames_made, save
 from tests.formats.writers import write_ark
 from tests.mel.samples import mel_in, syllables
-from vocoder.cli import lists
+from vocoder.corpus import lists
 
 
 def save_all(frames):

@@ -54,7 +54,7 @@ def test_a_full_disk_ends_the_run_and_leaves_nothing(vocoder, monkeypatch):
     def full(audio):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr("vocoder.audio.to_pcm", full)
+    monkeypatch.setattr("vocoder.audio.writing.to_pcm", full)
     save("b.npy")
     status, _, (error,) = vocoder("synth", "a.npy", "b.npy", "-o", "out", *ON_CPU)
     assert (status, files("out")) == (1, []) and "No space left" in error
@@ -97,8 +97,8 @@ def test_standard_output_by_name_may_lead_to_a_file(vocoder, output):
 def test_a_hangup_in_mid_write_leaves_no_scratch_file_and_nohup_holds(vocoder, disposition, status, joined):
     """A file that is being made as it is written is dropped. One that only has to be written is finished."""
     script = (
-        "import os, signal, sys, vocoder.audio, vocoder.cli; to_pcm = vocoder.audio.to_pcm\n"
-        "vocoder.audio.to_pcm = lambda block: (signal.raise_signal(signal.SIGHUP), to_pcm(block))[1]\n"
+        "import os, signal, sys, vocoder.audio, vocoder.cli; to_pcm = vocoder.audio.writing.to_pcm\n"
+        "vocoder.audio.writing.to_pcm = lambda block: (signal.raise_signal(signal.SIGHUP), to_pcm(block))[1]\n"
         "sys.exit(vocoder.cli.main(sys.argv[3:]))"
     )
     options = {"python": ["-c", script], "preexec_fn": lambda: signal.signal(signal.SIGHUP, disposition)}

@@ -13,7 +13,8 @@ from tests.mel.samples import mel_in
 from tests.scheduler.kit import tiny_model
 from vocoder import Recipe, Vocoder
 from vocoder.audio import to_pcm
-from vocoder.cli import joined, speaking
+from vocoder.cli import speaking
+from vocoder.corpus import joined
 from vocoder.scheduler import segments
 
 MODEL = dataclasses.replace(tiny_model(C=80, unfolds=(4, 64)), recipe=Recipe(name="tacotron2"))

@@ -17,8 +17,10 @@ from tests.formats.writers import KALDI_KINDS, kaldi_matrix, write_h5
 from tests.mel.samples import mel_in, model_for, model_without_conditioner, syllables
 from vocoder.audio import write_audio
 from vocoder.corpus import mel_files
-from vocoder.corpus.mel_files import MelFiles, load_mel, save_mel
+from vocoder.corpus.inputs import Input
+from vocoder.corpus.mel_files import MelFiles, Reading, load_mel
 from vocoder.errors import InputError, VocoderError
+from vocoder.formats.npy import write_mel
 from vocoder.intake.mels import read_mel
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -58,12 +60,12 @@ def saved(kind):
     return file.getvalue()
 
 
-def read_named(path, model=None, part="", **options):
-    model = model or model_for()
-    with contextlib.closing(MelFiles(model, **options)) as files:
-        mels = list(files.read(path, part))
-        assert [mel.values.shape for mel in files.read(path, part, wanted=())] == [mel.values.shape for mel in mels]
-    return {(mel.name or "") + mel.suffix: read_mel(model, mel.values, layout=mel.layout) for mel in mels}
+def read_named(path, model=None, **options):
+    model, source = model or model_for(), Input(str(path), "")
+    with contextlib.closing(MelFiles(model, Reading(**options))) as files:
+        mels = list(files.read(source))
+        assert [mel.values.shape for mel in files.read(source, wanted=())] == [mel.values.shape for mel in mels]
+    return {(mel.name or "") + mel.suffix: read_mel(model, files.frames(mel)) for mel in mels}
 
 
 def read_file(path, model=None, **options):
@@ -77,7 +79,7 @@ def test_every_kind_of_file_under_any_name(tmp_path, kind):
 
 
 def test_what_is_saved_is_an_ordinary_npy(tmp_path):
-    save_mel(tmp_path / "mel.npy", MEL.T)
+    write_mel(tmp_path / "mel.npy", MEL.T)
     np.testing.assert_array_equal(np.load(tmp_path / "mel.npy"), MEL.T)
 
 
@@ -257,7 +259,7 @@ def test_claims_and_swelling_are_refused_before_anything_large_is_allocated(tmp_
 @pytest.fixture(scope="module")
 def files():
     """Shared, since each reader of HDF5 starts a process."""
-    with contextlib.closing(MelFiles(model_for())) as files:
+    with contextlib.closing(MelFiles(model_for(), Reading())) as files:
         yield files
 
 
@@ -273,6 +275,6 @@ def test_a_damaged_file_ends_in_frames_or_our_own_error(tmp_path, files, kind, d
     path.write_bytes(damaged[: data.draw(st.none() | places)])
     with warnings.catch_warnings(), contextlib.suppress(VocoderError):
         warnings.simplefilter("ignore", UserWarning)
-        for mel in files.read(path):
-            frames = read_mel(model_for(), mel.values, layout=mel.layout)
+        for mel in files.read(Input(str(path), "")):
+            frames = read_mel(model_for(), files.frames(mel), layout="frames-first")
             assert frames.shape[1] == 80 and np.isfinite(frames).all()

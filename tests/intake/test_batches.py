@@ -17,7 +17,7 @@ def padded(lengths, recipe="tacotron2", filler=0.0):
 def read_batch(mels, model=None, recipe=None, **options):
     model = model or model_for()
     split = split_batch(model, mels, recipe=recipe, **options)
-    return [read_mel(model, mel, layout=layout, recipe=recipe) for mel, layout in split]
+    return [read_mel(model, mel, layout="frames-first", recipe=recipe) for mel in split]
 
 
 @pytest.mark.parametrize(

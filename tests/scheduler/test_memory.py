@@ -37,7 +37,7 @@ async def samples_awaited(chunks):
 # Each returns the samples that it keeps.
 WAYS = {
     "one-shot": lambda voice, mel: len(voice.synthesize(mel)),
-    "converted": lambda voice, mel: len(voice.synthesize(mel, recipe="kan-bayashi")),
+    "converted": lambda voice, mel: len(voice.synthesize(mel, recipe="tacotron2-2018")),
     "parallel": lambda voice, mel: len(voice.synthesize(mel, parallel=True)),
     "astream": lambda voice, mel: 0 * asyncio.run(samples_awaited(voice.astream(pieces(mel, 50)))),
     "batch": lambda voice, mel: samples_in(voice.synthesize_batch(pieces(mel, 304))),

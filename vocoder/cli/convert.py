@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from vocoder.cli.options import add_overwrite_option
 from vocoder.convert import binaries, convert
 from vocoder.corpus.mel_files import load_mel
 from vocoder.engine.reference import condition
 from vocoder.errors import require
 from vocoder.files import identity
-from vocoder.formats.contents import file_kind
+from vocoder.intake.arrays import FRAMES_FIRST
 from vocoder.intake.mels import read_mel
 from vocoder.model import Model
+from vocoder.results import prepare
 
 _PIECE = 4096  # samples of cond_input made at a time
-_INPUT_SUFFIXES = (".pt", ".pth", ".pkl", ".bin", ".json", ".conf", ".h5", ".joblib")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--to", choices=("model", "binaries"), default="model", help="what to write (default: model)")
     parser.add_argument("--mel", metavar="FILE", help="with --to binaries: also write this mel's cond_input.bin")
+    add_overwrite_option(parser)
     group = parser.add_argument_group("what the checkpoint and the files beside it do not tell")
     group.add_argument("--config", metavar="FILE", help="its config.json, hparams.json, JSON preset or model.conf")
     group.add_argument("--stats", metavar="FILE", help="its meanvar.joblib, stats.h5, cmvn.ark, .npy or .npz")
@@ -62,9 +64,9 @@ def run(args: argparse.Namespace) -> int:
     require("source" not in options, "source is not a setting")
     model = convert(args.source, **options)
     if args.to == "binaries":
-        binaries.write(model, args.output, _cond_input(model, args.mel) if args.mel else None)
+        binaries.write(model, args.output, _cond_input(model, args.mel) if args.mel else None, args.overwrite)
     else:
-        model.save(args.output)
+        model.save(args.output, made_by="vocoder convert")
     print(f"{args.output}: {_summary(model, takes_mel=args.to == 'model' and model.conditioner is not None)}")
     return 0
 
@@ -80,15 +82,13 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def _check_output(args: argparse.Namespace) -> None:
-    """A slip must not cost a checkpoint or a file beside it."""
-    output = args.output
-    if args.to == "binaries" or not os.path.exists(output):
-        return
-    require(os.path.isfile(output), f"{output} is not a file; name one, or add --to binaries")
-    inputs = (args.source, args.config, args.stats, args.preset, args.speaker_vectors)
-    is_input = identity(output) in map(identity, filter(None, inputs))
-    precious = output.lower().endswith(_INPUT_SUFFIXES) and os.path.getsize(output) and file_kind(output) != "model"
-    require(not is_input and not precious, f"the model would replace {output}; give it another name")
+    inputs = [args.source, args.config, args.stats, args.preset, args.speaker_vectors, args.mel]
+    if args.to == "binaries":
+        is_source = os.path.exists(args.output) and identity(args.output) == identity(args.source)
+        require(not is_source, f"the result would overwrite the input {args.output}; give it another place")
+    else:
+        require(not os.path.isdir(args.output), f"{args.output} is not a file; name one, or add --to binaries")
+        prepare(args.output, "convert", args.overwrite, inputs)
 
 
 def _cond_input(model: Model, path: str) -> Iterator[np.ndarray]:
@@ -96,7 +96,7 @@ def _cond_input(model: Model, path: str) -> Iterator[np.ndarray]:
     projection, conditioner = model.network.condition, model.conditioner
     require(conditioner is not None, "this model has no conditioner, so it cannot make cond_input from a mel")
     assert projection is not None and conditioner is not None
-    mel, hop = read_mel(model, load_mel(path, model)), model.hop
+    mel, hop = read_mel(model, load_mel(path, model), layout=FRAMES_FIRST), model.hop
     require(len(mel), f"{path} has no frames")
     padded, count = np.pad(mel, ((conditioner.margin,) * 2, (0, 0)), "edge"), -(-_PIECE // hop)
     for start in range(conditioner.margin, conditioner.margin + len(mel), count):

@@ -2,26 +2,32 @@
 
 import argparse
 import math
-import os
 import sys
-from pathlib import Path
 
 import numpy as np
 
 from vocoder import inspection
 from vocoder.checks import steps_to_check
 from vocoder.cli.messages import say
-from vocoder.cli.options import add_intake_options, add_model_options, add_sampling_options, read_model
-from vocoder.cli.paths import make_room
+from vocoder.cli.options import (
+    add_intake_options,
+    add_model_options,
+    add_overwrite_option,
+    add_sampling_options,
+    read_model,
+    reading_options,
+)
 from vocoder.cli.speaking import sampling_options
 from vocoder.corpus.mel_files import load_mel
 from vocoder.devices import open_engine
 from vocoder.engine.options import sampling_for
 from vocoder.errors import VocoderError, require
+from vocoder.intake.arrays import FRAMES_FIRST
 from vocoder.intake.mels import read_mel
 from vocoder.mel.buzz import sample_mel
 from vocoder.model import Model
 from vocoder.model.limits import check_integer
+from vocoder.results import prepare
 
 MAX_OUTPUTS = 1 << 28  # the head's outputs are kept for every sample
 
@@ -30,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("mel", nargs="?", metavar="MEL", help="a .npy, .npz or .pt file (default: a buzz)")
     add("-o", "--output", metavar="FILE.npz", help="write the buffers there too")
+    add_overwrite_option(parser)
     add("--samples", type=int, metavar="N", help="to make first (default: past two turns of the longest history)")
     add("--check", action="store_true", help="name the first weight, or step and layer, that is wrong")
     add_intake_options(parser.add_argument_group("the mel"))
@@ -49,7 +56,8 @@ def run(args: argparse.Namespace) -> int:
     require(enough, f"--samples is {samples}, but {args.mel} gives only {available}")
     steps = math.ceil(min(samples, available) / bands)
     if args.output is not None:
-        _prepare_output(args)
+        require(args.output.lower().endswith(".npz"), f"-o {args.output}: end the file's name in .npz")
+        prepare(args.output, "dump", args.overwrite, [args.mel, args.model, args.stats])
 
     with open_engine(model, device=args.device, precision=args.precision, max_streams=args.max_streams) as engine:
         trace = inspection.run_and_dump(engine, sampling, mel, steps)
@@ -68,12 +76,5 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _read(model: Model, args: argparse.Namespace) -> np.ndarray:
-    return read_mel(model, load_mel(args.mel, model), layout=args.layout, recipe=args.recipe, stats=args.stats)
-
-
-def _prepare_output(args: argparse.Namespace) -> None:
-    require(args.output.lower().endswith(".npz"), f"-o {args.output}: end the file's name in .npz")
-    for source in filter(None, (args.mel, args.model, args.stats)):
-        same = os.path.exists(source) and os.path.exists(args.output) and os.path.samefile(source, args.output)
-        require(not same, f"the dump would overwrite the input {source}; give another -o")
-    make_room(Path(args.output))
+    frames = load_mel(args.mel, model, reading_options(args))
+    return read_mel(model, frames, layout=FRAMES_FIRST, recipe=args.recipe, stats=args.stats)

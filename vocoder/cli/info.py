@@ -19,15 +19,16 @@ from vocoder.arrays import as_array
 from vocoder.audio import read_audio
 from vocoder.cli.messages import say
 from vocoder.cli.options import add_model_options, read_model
-from vocoder.corpus.mel_files import MelFiles
+from vocoder.corpus.inputs import Input
+from vocoder.corpus.mel_files import MelFiles, Reading
 from vocoder.devices import open_engine
 from vocoder.engine.options import check_options
 from vocoder.engine.timing import Timing
 from vocoder.errors import InputError, VocoderError
 from vocoder.files import reading
 from vocoder.formats.contents import file_kind
-from vocoder.intake.arrays import as_block
-from vocoder.intake.evidence import Evidence, describe_scales, likely_scales, scale_of
+from vocoder.intake.arrays import FRAMES_FIRST, as_block, usual_layout
+from vocoder.intake.evidence import Evidence, likely_recipes, scale_of
 from vocoder.intake.mels import Mel
 from vocoder.model import Model, Recipe
 from vocoder.model.recipes import RECIPES
@@ -63,7 +64,7 @@ def _file(args: argparse.Namespace) -> Rows:
         yield from _audio(args.file)
     else:
         model = read_model(args)
-        with contextlib.closing(MelFiles(model)) as files:
+        with contextlib.closing(MelFiles(model, Reading())) as files:
             yield from (
                 [("array", f"{args.file}: raw float32", {})] if kind == "raw" else _values(args.file, model, files)
             )
@@ -145,7 +146,7 @@ def _audio(path: str) -> Rows:
 def _values(path: str, model: Model, files: MelFiles) -> Rows:
     """Of the file's first array."""
     with reading(path) as (file, size):
-        entry = next(iter(files.entries(file, size)))
+        entry = next(iter(files.entries(Input(path, ""), file, size, lambda _: None)))
         array = as_array(np.asarray(entry.array), "a mel")
     name = path if entry.name is None else f"{path}, {entry.name!r:.60}"
     yield (
@@ -156,20 +157,22 @@ def _values(path: str, model: Model, files: MelFiles) -> Rows:
     values = as_block(array.reshape(-1, 1))
     if len(finite := values[np.isfinite(values)]):
         evidence, least, most = Evidence(), float(finite.min()), float(finite.max())
-        evidence.add(finite, least, most)
+        evidence.add(finite[:, None], least, most)
         others = f"; {array.size - len(finite)} not finite" if len(finite) < array.size else ""
         spread = {"mean": finite.mean(dtype=np.float64), "deviation": finite.std(dtype=np.float64)}
         facts = {"min": least, "max": most, **spread, "not_finite": array.size - len(finite)}
         yield "values", f"{evidence}, deviation {spread['deviation']:.3g}{others}", facts
         bins = next((bins for bins in (model.bins, 80, 100) if bins in array.shape), None)
-        if model.conditioner and bins and (scales := likely_scales(evidence)):
-            yield "looks like", (likeness := describe_scales(scales, bins)), {"looks_like": likeness}
+        if model.conditioner and bins and (likeness := likely_recipes(evidence, bins)):
+            yield "looks like", likeness, {"looks_like": likeness}
 
 
 def _verdict(args: argparse.Namespace, model: Model, files: MelFiles) -> Rows:
     with warnings.catch_warnings(record=True) as caught:
         try:
-            lengths = [len(Mel(model, mel.values, layout=mel.layout)) for mel in files.read(args.file)]
+            source = Input(args.file, "")
+            usual = usual_layout(mel.layout for mel in files.read(source, ()))
+            lengths = [len(Mel(model, files.frames(mel, usual), layout=FRAMES_FIRST)) for mel in files.read(source)]
         except InputError as error:
             yield "verdict", f"refused: {error}", {"verdict": "refused", "reason": str(error)}
             return

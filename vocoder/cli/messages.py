@@ -1,12 +1,12 @@
 """What a command says on standard error: errors, warnings and progress."""
 
 import contextlib
-import errno
 import logging
 import shutil
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TextIO
 
 from vocoder.errors import InputError, VocoderError, VocoderWarning
@@ -53,52 +53,9 @@ def plain_warnings() -> Iterator[None]:
         log.removeHandler(handler)
 
 
-@contextlib.contextmanager
-def muted() -> Iterator[None]:
-    """For a reading of files other than the one that warns of them."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", VocoderWarning)
-        yield
-
-
-class Tally:
-    """Lets a run go on past a file that fails, and remembers the exit status."""
-
-    def __init__(self) -> None:
-        self.status = 0
-
-    def fail(self, error: VocoderError) -> None:
-        status = report(error)
-        self.status = min(self.status or status, status)  # a failure outranks bad input
-
-    @contextlib.contextmanager
-    def about(self, name: object) -> Iterator[None]:
-        """Errors and warnings in the block name the file. An error ends only the block, unless the disk is full."""
-        show = warnings.showwarning
-        warnings.showwarning = lambda message, *_, **__: say(f"warning: {_about(name, message)}")
-        try:
-            yield
-        except VocoderError as error:
-            if getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            self.fail(type(error)(_about(name, error)))
-        finally:
-            warnings.showwarning = show
-
-
-class SilentTally(Tally):
-    """Keeps the errors, for whoever may want to report them."""
-
-    def __init__(self) -> None:
-        self.errors: list[VocoderError] = []
-
-    def fail(self, error: VocoderError) -> None:
-        self.errors.append(error)
-
-
-def _about(name: object, message: object) -> str:
-    text = str(message)
-    return text if f"{name}:" in text or f"{name} " in text else f"{name}: {text}"
+def announce(path: str) -> None:
+    """A result that is now whole."""
+    say(str(Path(path)), sys.stdout)
 
 
 def on_a_terminal() -> bool:
@@ -123,9 +80,12 @@ class Progress:
     def shown(self) -> bool:
         return self._bar is not None
 
-    def expect(self, total: float) -> None:
-        if self.shown:
-            self._bar.total = max(total / self._per_unit, self._bar.n, 1e-9)
+    def expect(self, total: float) -> Callable[[float], None] | None:
+        """Returns `advance`, or None if nobody need call it."""
+        if not self.shown:
+            return None
+        self._bar.total = max(total / self._per_unit, self._bar.n, 1e-9)
+        return self.advance
 
     def advance(self, count: float = 1) -> None:
         if self.shown:

@@ -1,7 +1,11 @@
 """Options that several commands share."""
 
 import argparse
+from collections.abc import Sequence
+from dataclasses import fields
 
+from vocoder.corpus.mel_files import Reading
+from vocoder.corpus.targets import Writing
 from vocoder.model import Model
 from vocoder.model.load import load_model
 from vocoder.vocoder import Vocoder
@@ -38,13 +42,29 @@ def add_recipe_options(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--stats",
         metavar="FILE",
-        help="what the mels are standardised with: .npy, .npz, .joblib, .h5, .ark or `typical`",
+        help="what the mels are standardised with: .npy, .npz, .joblib, .h5, .ark, .json or `typical`",
     )
 
 
 def add_intake_options(parser: argparse._ActionsContainer) -> None:
     add_recipe_options(parser)
     parser.add_argument("--layout", choices=("bins-first", "frames-first"), help="where a mel's shape cannot tell")
+    add_key_option(parser)
+    parser.add_argument("--lengths", metavar="NAME", help="the entry that holds a batch's lengths, or `none`")
+
+
+def add_key_option(parser: argparse._ActionsContainer) -> None:
+    meaning = "take only the arrays of this name, where a file has several; may be repeated"
+    parser.add_argument("--key", action="append", default=[], dest="keys", metavar="NAME", help=meaning)
+
+
+def add_overwrite_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="also replace files that this command did not make")
+
+
+def add_writing_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--skip-existing", action="store_true", help="leave results that are there already")
+    add_overwrite_option(parser)
 
 
 def add_sampling_options(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +72,19 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", type=int, default=0, help="the same for every mel (default: 0)")
     group.add_argument("--temperature", type=float, help="0 is greedy (default: the model's)")
     group.add_argument("--speaker", help="a name or a number, for a model that has speakers")
+
+
+def reading_options(args: argparse.Namespace) -> Reading:
+    return Reading(**{field.name: getattr(args, field.name) for field in fields(Reading) if field.name in args})
+
+
+def writing_options(args: argparse.Namespace, command: str, suffixes: Sequence[str]) -> Writing:
+    choices = {name: getattr(args, name) for name in ("output", "skip_existing", "overwrite")}
+    return Writing(command=command, suffixes=suffixes, kept=files_read(args), **choices)
+
+
+def files_read(args: argparse.Namespace) -> list[str | None]:
+    return [*args.inputs, args.model, args.stats, args.recipe]
 
 
 def read_model(args: argparse.Namespace, given: Model | None = None) -> Model:

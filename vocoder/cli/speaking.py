@@ -1,23 +1,17 @@
-"""How a command that speaks many mels opens its engine, and keeps it busy."""
+"""How a command that speaks many mels opens its engine."""
 
 import argparse
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-
-from vocoder.cli.messages import Progress, on_a_terminal, say
+from vocoder.cli.messages import on_a_terminal, say
 from vocoder.cli.options import load_voice
+from vocoder.corpus.running import Speaking
 from vocoder.devices import streams_for
 from vocoder.engine.options import sampling_for
-from vocoder.errors import VocoderError
-from vocoder.intake.mels import Mel
 from vocoder.model import Model
-from vocoder.scheduler.batch import run_batch
 from vocoder.scheduler.segments import Cutter
 from vocoder.vocoder import Vocoder
-
-Key = TypeVar("Key")
 
 _LONG_RUN = 20  # seconds of audio that one slot has to make
 _MUCH_BUSIER = 4
@@ -33,6 +27,11 @@ def add_parallel_option(parser: argparse.ArgumentParser) -> None:
 
 def sampling_options(args: argparse.Namespace) -> dict[str, Any]:
     return {"seed": args.seed, "temperature": args.temperature, "speaker": args.speaker}
+
+
+def speaking_options(args: argparse.Namespace, model: Model) -> Speaking:
+    sampling_for(model, **sampling_options(args))  # a bad option is reported once, not for every file
+    return Speaking(**sampling_options(args), parallel=args.parallel)
 
 
 def open_voice(args: argparse.Namespace, model: Model, lengths: Sequence[int]) -> Vocoder:
@@ -51,14 +50,3 @@ def open_voice(args: argparse.Namespace, model: Model, lengths: Sequence[int]) -
     ):
         say("this leaves much of the machine idle; --parallel would be faster, with audio that is not quite the same")
     return voice
-
-
-def speak_each(
-    args: argparse.Namespace, voice: Vocoder, work: Iterable[tuple[Key, Mel]], progress: Progress | None = None
-) -> Iterator[tuple[Key, np.ndarray | VocoderError]]:
-    """Each one's audio, or its own failure, as it ends. The engine goes on while the caller reads and writes."""
-    sampling = sampling_for(voice.engine.model, **sampling_options(args))
-    advance = progress.advance if progress and progress.shown else None
-    return run_batch(
-        voice.engine, ((key, mel, sampling) for key, mel in work), parallel=args.parallel, progress=advance
-    )

@@ -3,28 +3,23 @@
 import argparse
 import contextlib
 import itertools
+import os
 import sys
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from collections.abc import Iterator
+from typing import BinaryIO
 
-import numpy as np
-
-from vocoder.audio import write_audio
-from vocoder.cli.joined import is_stream, write_joined
-from vocoder.cli.messages import Progress, Tally, say
-from vocoder.cli.options import add_intake_options, add_model_options, add_sampling_options, read_model
-from vocoder.cli.paths import Job, make_room
-from vocoder.cli.plan import Mels, may_replace, plan_files, refusal
-from vocoder.cli.speaking import add_parallel_option, open_voice, sampling_options, speak_each
+from vocoder.audio.writing import FORMATS
+from vocoder.cli import options
+from vocoder.cli.messages import Progress, announce, report, say
+from vocoder.cli.speaking import add_parallel_option, open_voice, speaking_options
+from vocoder.corpus.joined import Joined
+from vocoder.corpus.mels import Mels
+from vocoder.corpus.running import Speaking, speak
+from vocoder.corpus.tally import Tally
+from vocoder.corpus.targets import Writing, plan
 from vocoder.devices import warm_up
-from vocoder.engine.options import sampling_for
-from vocoder.errors import VocoderError
-from vocoder.intake.mels import Mel
-from vocoder.vocoder import Vocoder
-
-_WRITERS = 4  # threads
+from vocoder.errors import require
+from vocoder.results import prepare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs",
         nargs="+",
         metavar="MEL",
-        help=".npy, .npz, .pt, .h5, .ark or .pkl files, audio to analyse first, folders, or .txt or .scp lists",
+        help=".npy, .npz, .pt, .h5, .ark or .pkl files, audio to analyse first, folders, or .txt, .csv or .scp lists",
     )
     parser.add_argument(
         "-o",
@@ -46,79 +41,78 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("wav", "flac", "ogg"), help="where -o names no file (default: wav)")
-    parser.add_argument("--skip-existing", action="store_true", help="leave results that are there already")
-    parser.add_argument("--overwrite", action="store_true", help="also replace audio that synth did not make")
+    options.add_writing_options(parser)
     add_parallel_option(parser)
     mels = parser.add_argument_group("the mels")
-    add_intake_options(mels)
+    options.add_intake_options(mels)
     mels.add_argument("--batch", type=int, metavar="N", help="utterances in a raw cond_input.bin (default: 1)")
-    add_sampling_options(parser)
-    add_model_options(parser)
+    options.add_sampling_options(parser)
+    options.add_model_options(parser)
+
+
+def writing_options(args: argparse.Namespace) -> Writing:
+    return options.writing_options(args, "synth", [f".{args.format}"] if args.format else list(FORMATS))
 
 
 def run(args: argparse.Namespace) -> int:
     warm_up(args.device)
-    model, tally = read_model(args), Tally()
-    sampling_for(model, **sampling_options(args))  # a bad option is reported once, not for every file
+    model, tally = options.read_model(args), Tally(report)
+    speaking = speaking_options(args, model)
     with (
-        contextlib.closing(Mels(args, model)) as mels,
+        contextlib.closing(Mels(model, options.reading_options(args), tally)) as mels,
         contextlib.closing(Progress(None, "s of audio", per_unit=model.sample_rate)) as progress,
     ):
-        if args.join or is_stream(args.output):
-            write_joined(args, mels, tally, progress)
-        else:
-            _write_files(args, mels, tally, progress)
+        write = _stream if _is_stream(args.output) else _join if args.join else _write_files
+        write(args, mels, speaking, progress)
     return tally.status
 
 
-def speak(
-    args: argparse.Namespace,
-    voice: Vocoder,
-    work: Iterable[tuple[Job, Mel]],
-    tally: Tally,
-    progress: Progress | None = None,
-) -> Iterator[Job]:
-    """Writes each mel's audio to its job's target, and yields the job once that is whole."""
-    model = voice.engine.model
-
-    def with_room() -> Iterator[tuple[Job, Mel]]:
-        for job, mel in work:
-            try:
-                make_room(job.target)
-            except VocoderError as error:
-                tally.fail(error)
-            else:
-                yield job, mel
-
-    def write(job: Job, audio: np.ndarray | VocoderError) -> None:
-        if isinstance(audio, VocoderError):
-            raise audio
-        if not may_replace(args, job, model, len(audio)):  # it has appeared since the run began
-            raise refusal([job.target])
-        write_audio(job.target, audio, model.sample_rate, marked=True)
-
-    def written(most_left: int) -> Iterator[Job]:
-        while len(writing) > most_left:
-            job, outcome = writing.popleft()
-            with tally.about(job):
-                outcome.result()
-            if not outcome.exception():
-                yield job
-
-    writing: deque[tuple[Job, Future[None]]] = deque()
-    with ThreadPoolExecutor(_WRITERS) as writers:
-        for job, audio in speak_each(args, voice, with_room(), progress):
-            writing.append((job, writers.submit(write, job, audio)))
-            yield from written(2 * _WRITERS * args.parallel)  # serial results are too far apart to be kept waiting
-        yield from written(0)
-
-
-def _write_files(args: argparse.Namespace, mels: Mels, tally: Tally, progress: Progress) -> None:
-    jobs = plan_files(args, mels, tally)
-    lengths, work = [job.frames * mels.model.hop for job in jobs], mels.load(jobs, tally)
-    progress.expect(sum(lengths))
+def _write_files(args: argparse.Namespace, mels: Mels, speaking: Speaking, progress: Progress) -> None:
+    writing = writing_options(args)
+    jobs = plan(mels.survey(args.inputs), writing, mels.tally)
+    lengths, work = [job.frames * mels.model.hop for job in jobs], mels.load(jobs)
     # The engine, which may have to compile, is opened only if there is something for it to do.
     if first := list(itertools.islice(work, 1)):
         with open_voice(args, mels.model, lengths) as voice:
-            for job in speak(args, voice, itertools.chain(first, work), tally, progress):
-                say(str(Path(job.target)), sys.stdout)
+            work = itertools.chain(first, work)
+            speak(voice, work, speaking, writing, mels.tally, announce, progress.expect(sum(lengths)))
+
+
+def _join(args: argparse.Namespace, mels: Mels, speaking: Speaking, progress: Progress) -> None:
+    writing = writing_options(args)
+    require(writing.names_a_file(), f"--join needs -o, with the name of a {' or '.join(writing.suffixes)} file")
+    if args.skip_existing and os.path.exists(args.output):
+        return
+    jobs = mels.survey(args.inputs)
+    prepare(args.output, "synth", args.overwrite, [*writing.kept, *(job.source.path for job in jobs)])
+    joined = Joined(mels, jobs, speaking)
+    if mels.tally.status or not joined.samples:
+        say(f"{args.output} is not written, since a part of it would be missing")
+        return
+    with open_voice(args, mels.model, list(joined.samples.values())) as voice:
+        joined.write(voice, writing, progress.expect(joined.total))
+        say(args.output, sys.stdout)
+
+
+def _stream(args: argparse.Namespace, mels: Mels, speaking: Speaking, progress: Progress) -> None:
+    require(args.format in (None, "wav"), "only WAV can be streamed; leave out --format")
+    joined = Joined(mels, mels.survey(args.inputs), speaking)
+    if joined.samples:
+        with _open_stream(args.output) as sink, open_voice(args, mels.model, list(joined.samples.values())) as voice:
+            joined.stream(voice, sink, progress.expect(joined.total))
+
+
+def _is_stream(output: str | None) -> bool:
+    """Standard output, a pipe or a device. /dev/stdout is one even where it leads to a file."""
+    if output is None or not os.path.exists(output) or os.path.isdir(output):
+        return output == "-"
+    return not os.path.isfile(output) or os.path.dirname(output) in ("/dev", "/dev/fd", "/proc/self/fd")
+
+
+@contextlib.contextmanager
+def _open_stream(output: str) -> Iterator[BinaryIO]:
+    standard = output in ("-", "/dev/stdout")
+    require(not standard or sys.stdout, "standard output is closed")
+    with contextlib.nullcontext(sys.stdout.buffer) if standard else open(output, "ab") as sink:
+        require(not sink.isatty(), "a WAV cannot go to a terminal; pipe it to a player, as in `-o - | aplay`")
+        yield sink

@@ -10,9 +10,9 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from vocoder.cli.inputs import find_inputs, walk
-from vocoder.cli.messages import Progress, Tally, say
-from vocoder.corpus.mel_files import ARCHIVE_SUFFIXES, SUFFIXES, MelFiles
+from vocoder.cli.messages import Progress, say
+from vocoder.cli.options import add_key_option
+from vocoder.corpus.mel_files import Reading
 from vocoder.errors import VocoderError, require, warn
 from vocoder.files import identity
 from vocoder.mel.choice import choose_recipe
@@ -20,7 +20,7 @@ from vocoder.model import Model, Recipe
 from vocoder.model.limits import check_integer
 from vocoder.model.load import DEFAULT_VOICE, load_model, model_path, shipped_voices
 from vocoder.model.recipes import find_recipe
-from vocoder.train.predictions import Prediction, pair
+from vocoder.train.predictions import pair, read_predictions
 from vocoder.train.recordings import Recording, read_recordings
 
 SIZES = {
@@ -48,11 +48,13 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     add("--cooling", type=float, default=0.25, help="of voiced sounds' temperature; 0 for none (default: 0.25)")
     add("--checkpoint-seconds", type=float, default=30, help="between saves (default: 30)")
     add("--no-compile", action="store_false", dest="compiled", help="on a GPU, start at once but train more slowly")
-    add = command.add_argument_group("the mels").add_argument
+    mels = command.add_argument_group("the mels")
+    add = mels.add_argument
     add("--recipe", help="a name, with any changes, or a JSON file (default: tacotron2, or --init's)")
     add("--stats", metavar="FILE", help="what the mels are standardised with, or `typical`")
     add("--mels", help="an acoustic model's aligned predictions, named as the recordings")
     add("--layout", choices=("bins-first", "frames-first"), help="of those, where their shapes cannot tell")
+    add_key_option(mels)
     add = command.add_argument_group("what the file says; with --init, what that one says").add_argument
     add("--temperature", type=float, help="(default: 1)")
     add("--probability-floor", type=float, help="as a fraction of the likeliest class's (default: 0)")
@@ -161,11 +163,6 @@ def _recipe(args: argparse.Namespace, init: Model | None) -> tuple[Recipe, Any]:
     return recipe, stats
 
 
-class _Skipping(Tally):
-    def fail(self, error: VocoderError) -> None:
-        warn(f"{error}; training without it")
-
-
 def _read(args: argparse.Namespace, model: Model) -> tuple[list[Recording], list[Recording]]:
     """Those to train on, and those to validate with, whose folder may lie inside the others'."""
     held_out = _recordings(args.validation) if args.validation else []
@@ -177,24 +174,12 @@ def _read(args: argparse.Namespace, model: Model) -> tuple[list[Recording], list
     if args.mels is None:
         return recordings, held_out
     require(os.path.exists(args.mels), f"--mels {args.mels}: no such folder, list or archive")
-    return pair(recordings, held_out, _predictions(args.mels, model, args.layout), model)
+    predictions = read_predictions(args.mels, model, Reading(layout=args.layout, keys=args.keys))
+    return pair(recordings, held_out, predictions, model)
 
 
 def _recordings(folder: Path, unwanted: Container[object] = ()) -> list[Recording]:
     require(folder.is_dir(), f"{folder} is not a folder; give one that holds recordings")
-    paths = sorted(Path(folder, *place) for place in walk(str(folder), _Skipping()))
-    recordings = read_recordings([path for path in paths if identity(path) not in unwanted])
+    recordings = read_recordings(folder, unwanted)
     require(recordings, f"{folder} holds no audio that can be read; WAV, FLAC, Ogg and MP3 can")
     return recordings
-
-
-def _predictions(source: str, model: Model, layout: str | None) -> list[Prediction]:
-    predictions, skipping = [], _Skipping()
-    with contextlib.closing(MelFiles(model, layout=layout)) as files:
-        for found in find_inputs([source], SUFFIXES, skipping, fallback=ARCHIVE_SUFFIXES):
-            with skipping.about(found.path):
-                for mel in files.read(found.path, found.part):
-                    own = os.path.splitext(found.path)[0].removesuffix("-feats")  # as r9y9 and ParallelWaveGAN end it
-                    path = f"{found.path}/{found.id or mel.name}" if found.id or mel.name else own
-                    predictions.append(Prediction(Path(path + mel.suffix), mel.values, mel.layout))
-    return predictions

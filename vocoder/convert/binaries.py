@@ -3,25 +3,29 @@
 import contextlib
 import json
 import math
-import os
-import shutil
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from vocoder.errors import VocoderError, require, warn
-from vocoder.files import PathLike
+from vocoder.errors import require, warn
+from vocoder.files import PathLike, clear_scratch, scratch_for
 from vocoder.model import Model, Network, Sampler, nv
 from vocoder.model.binaries import SETTINGS
 
+_WEIGHTS = re.compile(r"((dilate|res|skip)_(weights|biases)\w*_\d+|conv_(out|end)_(weight|bias))\.bin")
 
-def write(model: Model, folder: PathLike, cond_input: Iterable[np.ndarray] | None = None) -> None:
+
+def write(
+    model: Model, folder: PathLike, cond_input: Iterable[np.ndarray] | None = None, overwrite: bool = False
+) -> None:
     """`cond_input`, in pieces of [samples, L, 2H], becomes cond_input.bin."""
     network, target = model.network, Path(folder)
     _check_fits(network)
-    free = not target.exists() or (target.is_dir() and not any(target.iterdir()))
-    require(free, f"{folder} exists already; name a new or empty folder for the binaries")
+    clear_scratch([target, target / SETTINGS])
+    free = not target.exists() or (target.is_dir() and (overwrite or not any(target.iterdir())))
+    require(free, f"{folder} exists already; name a new or empty folder for the binaries, or give --overwrite")
     files = _files(network)
     width = len(files["embedding_curr"])
     settings = {
@@ -43,19 +47,16 @@ def write(model: Model, folder: PathLike, cond_input: Iterable[np.ndarray] | Non
 def _filling(target: Path) -> Iterator[Path]:
     """Yields a scratch folder whose files appear in `target` only if the block succeeds."""
     existing = target.is_dir()  # it may be a mount point or someone's working directory, so it is not replaced
-    scratch = (target if existing else target.parent) / f".binaries.{os.urandom(6).hex()}.part"
-    try:
-        scratch.mkdir()
+    with scratch_for(target, target if existing else target.parent, Path.mkdir) as scratch:
         yield scratch
-        if existing:
-            for path in list(scratch.iterdir()):
-                path.rename(target / path.name)
-        else:
+        if not existing:
             scratch.rename(target)
-    except OSError as error:
-        raise VocoderError(f"cannot write {target}: {error.strerror or error}") from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+            return
+        for path in list(target.iterdir()):  # an earlier model's further layers would be loaded with these
+            if _WEIGHTS.fullmatch(path.name):
+                path.unlink()
+        for path in list(scratch.iterdir()):
+            path.replace(target / path.name)
 
 
 def _check_fits(network: Network) -> None:

@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import threading
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -17,6 +17,16 @@ from vocoder.files import Allowance
 from vocoder.formats.stored import Stored
 
 SECONDS = 60  # for one dataset, or the list of them
+
+
+def is_hdf5(file: BinaryIO) -> bool:
+    """Its signature may follow a user block, as in MATLAB's files, of 512 bytes or any double of that."""
+    size = file.seek(0, os.SEEK_END)
+    for offset in (0, *(1 << power for power in range(9, size.bit_length()))):
+        file.seek(offset)
+        if file.read(8) == b"\x89HDF\r\n\x1a\n":
+            return True
+    return False
 
 
 class Hdf5:

@@ -28,7 +28,9 @@ def read_archive(file: BinaryIO, size: int) -> Iterator[tuple[str | None, Stored
     """Each matrix with its id. A file of one bare matrix has none."""
     require(head := file.read(MAX_ID_BYTES).lstrip(), "it holds no matrix")
     if head.startswith((b"\0B", b"[ ", b"[\n", b"[\r")):
-        yield None, read_matrix(file, size, 0)
+        matrix = read_matrix(file, size, 0)
+        require(not file.read(MAX_ID_BYTES).strip(), "more follows its matrix, with no id; save it as an archive")
+        yield None, matrix
         return
     file.seek(start := 0)
     while (head := file.read(MAX_ID_BYTES)).strip():

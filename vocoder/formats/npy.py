@@ -9,36 +9,45 @@ import numpy as np
 from numpy.lib import format as npy
 
 from vocoder.errors import require
-from vocoder.files import Allowance
+from vocoder.files import Allowance, PathLike, replacing
 from vocoder.formats.stored import Stored, check_claim, read_bytes
 
 MAGIC = npy.MAGIC_PREFIX
 _MAX_HEADER = 1 << 16
+_MAX_APPENDED = 1 << 20
 
 
 def read_npy(file: IO[bytes], size: int) -> Any:
-    """A `Stored` array, or the dict or list that `np.save` pickled."""
-    shape, _, dtype = header = _header(file, size)
-    if dtype == np.dtype(object):
-        from vocoder.formats.pickles import read_pickle
+    """A `Stored` array, or the dict or list that `np.save` pickled. Arrays saved one after another make a list."""
+    arrays: list[Stored] = []
+    while file.tell() < size:
+        require(len(arrays) < _MAX_APPENDED, f"it holds over {_MAX_APPENDED:,} arrays; divide it")
+        shape, _, dtype = header = _header(file, size)
+        if dtype == np.dtype(object) and not arrays:
+            from vocoder.formats.pickles import read_pickle
 
-        return read_pickle(file, size)
-    require(dtype.kind in "fiucb", "it holds text or records, not numbers; save a plain array")
-    check_claim(math.prod(shape) * dtype.itemsize, size - file.tell())
-    return Stored(shape, functools.partial(_values, file, file.tell(), *header))
+            return read_pickle(file, size)
+        require(dtype.kind in "fiucb", "it holds text or records, not numbers; save a plain array")
+        check_claim(count := math.prod(shape) * dtype.itemsize, size - file.tell())
+        arrays.append(Stored(shape, functools.partial(_values, file, file.tell(), *header)))
+        file.seek(count, io.SEEK_CUR)
+    return arrays[0] if len(arrays) == 1 else arrays
 
 
-def read_npz(file: IO[bytes], size: int) -> dict[str, Stored]:
-    """Its arrays of numbers."""
+def read_npz(file: IO[bytes], size: int) -> dict[str, Any]:
+    """Its arrays of numbers, and what it holds pickled."""
     import zipfile
 
-    archive, arrays = zipfile.ZipFile(file), {}
+    from vocoder.formats.unpickler import Reader
+
+    archive, allowance, arrays = zipfile.ZipFile(file), Allowance(size), dict[str, Any]()
     entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
     Allowance(size).spend(sum(entry.file_size for entry in entries))
 
     def load(entry: zipfile.ZipInfo) -> np.ndarray:
         with archive.open(entry) as stream:
-            return np.asarray(read_npy(stream, entry.file_size))
+            shape, fortran, dtype = _header(stream, entry.file_size)
+            return _values(stream, stream.tell(), shape, fortran, dtype)
 
     for entry in entries:
         name = entry.filename.removesuffix(".npy")
@@ -51,14 +60,17 @@ def read_npz(file: IO[bytes], size: int) -> dict[str, Stored]:
             if dtype.kind in "fiucb":
                 check_claim(math.prod(shape) * dtype.itemsize, entry.file_size - stream.tell())
                 arrays[name] = Stored(shape, functools.partial(load, entry))
+            elif dtype == np.dtype(object):
+                arrays[name] = Reader(io.BytesIO(stream.read(entry.file_size)), allowance).load()
     return arrays
 
 
-def write_npy(file: IO[bytes], array: np.ndarray) -> None:
-    """`np.save` would report a full disk without its cause."""
-    array = np.ascontiguousarray(array)
-    npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(array))
-    file.write(array.ravel().data)
+def write_mel(path: PathLike, mel: np.ndarray) -> None:
+    """The spaces before the header's brace are the mark of `vocoder mel`: no reader of .npy minds those."""
+    header = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {mel.shape},{' ' * 8}}}".ljust(117) + "\n"
+    with replacing(path) as scratch, open(scratch, "wb") as file:
+        file.write(npy.magic(1, 0) + len(header).to_bytes(2, "little") + header.encode())
+        file.write(np.ascontiguousarray(mel, "<f4").ravel().data)
 
 
 def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:

@@ -3,7 +3,6 @@
 import bz2
 import io
 import lzma
-import mmap
 import zipfile
 import zlib
 from typing import IO, Any
@@ -11,12 +10,13 @@ from typing import IO, Any
 import numpy as np
 
 from vocoder.errors import InputError, require
-from vocoder.files import FREE_BYTES, Allowance, PathLike, reading
+from vocoder.files import FREE_BYTES, Allowance, PathLike, mapped, reading
 from vocoder.formats.unpickler import Instance, Reader
 
 _MAGIC = 0x1950A86A20F9469CFC6C  # the first pickle of a file from before PyTorch 1.6
 _BLOCK = 1 << 20  # values read at a time
 _NOT_TORCH = "it was not written by torch.save"
+_APPENDED = "more was appended to it; save each part in a file of its own"
 _STORAGES = {
     "Double": "f8", "Float": "f4", "Half": "f2", "BFloat16": "u2", "ComplexFloat": "c8", "ComplexDouble": "c16",
     "Long": "i8", "Int": "i4", "Short": "i2", "Char": "i1", "Byte": "u1", "Bool": "b1",
@@ -37,27 +37,23 @@ def read_torch(file: IO[bytes], size: int) -> Any:
     file.seek(0)
     if file.read(4) == b"PK\x03\x04":
         return _load_zip(file, size)
-    with _mapped(file) as stream:
+    with mapped(file) as stream:
         return _load_legacy(stream, size)
 
 
 def read_pickle(file: IO[bytes], size: int) -> Any:
-    """What `pickle.dump` or `joblib.dump` wrote from here on, compressed or not."""
+    """What `pickle.dump` or `joblib.dump` wrote from here on, compressed or not. Several dumps make a list."""
     start = file.tell()
-    with _mapped(file) as stream:
+    with mapped(file) as stream:
         if decompressor := _decompressor(stream[start : start + 8]):
             data = decompressor.decompress(stream[start : start + FREE_BYTES], FREE_BYTES + 1)
+            require(not decompressor.unused_data, _APPENDED)
             require(
                 max(size, len(data)) <= FREE_BYTES, f"it would swell to over {FREE_BYTES:,} bytes; save it unpacked"
             )
-            return Reader(io.BytesIO(data), Allowance(size)).load()
+            return Reader(io.BytesIO(data), Allowance(size)).load_all(len(data))
         stream.seek(start)
-        return Reader(stream, Allowance(size)).load()
-
-
-def _mapped(file: IO[bytes]) -> mmap.mmap:
-    """Its reads allocate only what exists."""
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return Reader(stream, Allowance(size)).load_all(size)
 
 
 def _decompressor(data: bytes) -> Any:
@@ -118,6 +114,7 @@ def _load_legacy(stream: Any, size: int) -> Any:
         count = int.from_bytes(stream.read(8), "little")
         require(count == len(storages.values[key]), "it is cut short or damaged; fetch or save it again")
         storages.fill(key, stream)
+    require(stream.tell() == size, _APPENDED)
     return result
 
 

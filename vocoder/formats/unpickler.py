@@ -21,6 +21,10 @@ MAX_OPERATIONS = 1 << 22  # a pickled module of a thousand layers has about a mi
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _LITERAL = re.compile(r"(SHORT_)?(BIN)?(INT|LONG|FLOAT|STRING|UNICODE|BYTES|BYTEARRAY)\d?")
 _LITERALS = {opcode.name for opcode in pickletools.opcodes if _LITERAL.fullmatch(opcode.name)}
+# Parameters, and tensors of devices such as XLA, which are saved by way of the host.
+_WRAPPER = re.compile(
+    r"torch\._utils\._rebuild_(parameter(_with_state)?|xla_tensor|device_tensor_from_(cpu_tensor|numpy))"
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -48,10 +52,20 @@ class Reader:
         self._stack: list[Any] = []
         self._outer: list[list[Any]] = []  # the stack below each mark
         self._memo: dict[int, Any] = {}
+        self._operations = 0
+
+    def load_all(self, end: int) -> Any:
+        """A list, if several pickles follow one another up to `end`."""
+        values = []
+        while self._stream.tell() < end:
+            self._memo = {}
+            values.append(self.load())
+        return values[0] if len(values) == 1 else values
 
     def load(self) -> Any:
-        for count, (opcode, argument, _) in enumerate(pickletools.genops(self._stream)):
-            if count > MAX_OPERATIONS:
+        for opcode, argument, _ in pickletools.genops(self._stream):
+            self._operations += 1
+            if self._operations > MAX_OPERATIONS:
                 raise ValueError(f"it holds over {MAX_OPERATIONS:,} pickle operations")
             if opcode.name in _LITERALS:
                 self._stack.append(argument)
@@ -132,8 +146,8 @@ class Reader:
             case "collections.OrderedDict", [list(pairs)]:  # as Python 2 wrote it
                 self._allowance.spend(64 * len(pairs))
                 return _mapping(pairs)
-            case "copyreg._reconstructor" | "copy_reg._reconstructor", [Instance() as kind, *_]:
-                return Instance(kind.name)
+            case "copyreg._reconstructor" | "copy_reg._reconstructor", [Instance() as kind, _, values]:
+                return Instance(kind.name, values if isinstance(values, tuple) else ())
             case "_codecs.encode", [str(text), _]:
                 return self._bytes(text)
             case "__builtin__.bytes", ():
@@ -142,10 +156,12 @@ class Reader:
                 return self._array(data, dtype, ()).item()
             case "numpy.core.numeric._frombuffer" | "numpy._core.numeric._frombuffer", [data, dtype, shape, order]:
                 return self._array(data, dtype, shape, order == "F") if _dtype(dtype) else Instance(name)
+            case "numpy._core.numeric._frombuffer", [data, dtype, shape, "K", axes] if _dtype(dtype):
+                return self._array(data, dtype, shape).transpose(_sizes(axes))
             case "torch._utils._rebuild_tensor" | "torch._utils._rebuild_tensor_v2", [np.ndarray(), _, _, _, *rest]:
                 flagged = len(rest) > 2 and rest[2]  # lazily negated, so that its storage is not its values
                 return Instance(name) if flagged else self._tensor(*args[:4])
-            case "torch._utils._rebuild_parameter" | "torch._utils._rebuild_parameter_with_state", [data, *_]:
+            case _, [data, *_] if _WRAPPER.fullmatch(name):
                 return data
             case "torch._tensor._rebuild_from_type_v2" | "torch._tensor._rebuild_from_type", [function, _, inner, _]:
                 return self._call(function.name, inner)

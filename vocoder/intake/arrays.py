@@ -1,11 +1,12 @@
 """From a caller's array, in any layout and dtype, to what an engine takes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from vocoder.arrays import as_array
-from vocoder.errors import InputError, require, warn
+from vocoder.errors import InputError, require
 from vocoder.mel.scales import silence
 from vocoder.model import Model
 from vocoder.model.limits import check_choice
@@ -52,14 +53,29 @@ def make_finite(block: np.ndarray, floor: float | np.ndarray | None, first: int 
     return np.where(block == -np.inf, np.asarray(floor, np.float32), block)
 
 
-class Orientation:
-    """Tells frames from bins, for one mel or for all the pieces of a stream, which keep their first clear layout."""
+def shown_layout(shape: tuple[int, ...], bins: int) -> str | None:
+    """None unless a mel's shape tells it."""
+    sizes = [size for size in shape if size != 1]
+    return LAYOUTS[sizes.index(bins)] if len(sizes) == 2 and sizes.count(bins) == 1 else None
 
-    def __init__(self, model: Model, bins: int, layout: str | None) -> None:
+
+def usual_layout(layouts: Iterable[str | None]) -> str | None:
+    """The one that all which have any agree on."""
+    shown = set(layouts) - {None}
+    return shown.pop() if len(shown) == 1 else None
+
+
+class Orientation:
+    """Tells frames from bins, for one mel or for all the pieces of a stream, which keep their first clear layout.
+
+    Without a `layout`, a square mel lies as the `usual` one of its company says.
+    """
+
+    def __init__(self, model: Model, bins: int, layout: str | None, usual: str | None = None) -> None:
         if layout is not None:
             check_choice("layout", layout if isinstance(layout, str) else type(layout).__name__, LAYOUTS)
-        self._model, self._bins, self._layout = model, bins, layout
-        self._stated, self._warned = layout is not None, False
+        self._model, self._bins, self._layout, self._usual = model, bins, layout, usual
+        self._stated = layout is not None
 
     def frames_first(self, mel: Any) -> np.ndarray:
         """A view: [frames, bins], or [frames, layers, 2H] for a model with no conditioner."""
@@ -75,13 +91,12 @@ class Orientation:
             raise InputError(self._misfit(shape))
         if self._layout is None and array.shape != (bins, bins):
             self._layout = BINS_FIRST if len(array) == bins else FRAMES_FIRST
-        elif self._layout is None and not self._warned:
-            self._warned = True
-            warn(
-                f"a mel of shape {shape} could lie either way, and is read as {BINS_FIRST}; "
-                f"say which with layout= (--layout): {BINS_FIRST} or {FRAMES_FIRST}"
+        if not (layout := self._layout or self._usual) and bins > 1:
+            raise InputError(
+                f"a mel of shape {shape} could lie either way, and no other mels tell which; "
+                f"say it with layout= (--layout): {BINS_FIRST} or {FRAMES_FIRST}"
             )
-        frames = array if self._layout == FRAMES_FIRST else array.T
+        frames = array if layout == FRAMES_FIRST else array.T
         if frames.shape[1] != bins:
             reason = "layout says" if self._stated else "the stream's earlier pieces had the layout"
             raise InputError(f"{reason} {self._layout}, but the shape {shape} has its {bins} bins on the other axis")

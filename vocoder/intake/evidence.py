@@ -1,17 +1,19 @@
 """What a mel's values say of its recipe. They reveal its scale, and nothing of its rate, hop or band edges."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vocoder.mel.bands import level
-from vocoder.mel.scales import silence
+from vocoder.mel.bands import SPEECH_DEVIATION, least_power, level, typical_logs
+from vocoder.mel.scales import from_log, silence
 from vocoder.model.recipe import Recipe
 from vocoder.model.recipes import RECIPES
 
 _HUGE = 1e15  # float32 sums of squares overflow not far above
+_SAMPLED = 8  # one frame in so many shows how rough a mel is
+_MOST_POWER = 1.6  # of a frame. Speech that is clipped to a square wave comes to 0.8, and standardised speech to 16
 _LOGARITHMS = {"natural log": (1.0,), "log10": (1 / math.log(10),), "dB": (10 / math.log(10), 20 / math.log(10))}
 _FINDER = "`vocoder recipe AUDIO MEL` finds the recipe from one recording and its mel"
 
@@ -24,21 +26,30 @@ class Evidence:
     count: int = 0
     least: float = math.inf
     most: float = -math.inf
-    total: float = 0.0
+    totals: Any = 0.0  # of each bin
     squares: float = 0.0
+    steps: float = 0.0  # the sum of the distances between neighbouring bins
+    power: float = 0.0  # of the loudest frame, where the recipe tells it
 
     def add(self, block: np.ndarray, least: float, most: float) -> None:
         """A finite block of frames, and its extremes."""
-        values = (block if -_HUGE < least <= most < _HUGE else block.clip(-_HUGE, _HUGE)).ravel("K")
+        block = block if -_HUGE < least <= most < _HUGE else block.clip(-_HUGE, _HUGE)
         self.frames += len(block)
         self.count += block.size
         self.least, self.most = min(self.least, least), max(self.most, most)
-        self.total += float(np.einsum("i->", values))
-        self.squares += float(values.dot(values))
+        self.totals += np.einsum("ij->j", block).astype(np.float64)
+        self.squares += float((values := block.ravel("K")).dot(values))
+        self.steps += float(np.abs(np.diff(sample := block[::_SAMPLED])).sum()) * len(block) / len(sample)
+
+    def weigh(self, block: np.ndarray, recipe: Recipe, stats: np.ndarray | None) -> None:
+        """Notes the power of the audio that these frames imply."""
+        with np.errstate(all="ignore"):
+            plain = block if stats is None else block * stats[1] + stats[0]
+            self.power = max(self.power, float(least_power(plain, recipe).max()))
 
     @property
     def mean(self) -> float:
-        return self.total / self.count
+        return float(self.totals.sum()) / self.count
 
     @property
     def deviation(self) -> float:
@@ -53,38 +64,43 @@ class Verdict(NamedTuple):
     message: str
 
 
-def judge(evidence: Evidence, recipe: Recipe) -> Verdict | None:
-    """What speaks against a mel's being in the model's recipe. Only what no sound could give is decisive."""
-    long = _lasts_a_second(evidence, recipe)
-    if recipe.standardised:
+def judge(
+    evidence: Evidence, recipe: Recipe, stats: np.ndarray | None, named: bool, standardised: bool
+) -> Verdict | None:
+    """What speaks against a mel's being in this recipe. Only what no sound could give is decisive.
+
+    It may be `standardised` although its `stats` are not known. A recipe that was `named` overrules a mere suspicion.
+    """
+    long, values = evidence.frames >= recipe.sample_rate // recipe.hop, f"the mel's values ({evidence})"
+    if stats is not None and long and _fits_unstandardised(evidence, stats):
+        fault = f"lie at the statistics' own means, as plain {scale_of(replace(recipe, standardised=False))} does"
+        return Verdict(True, f"{values} {fault}; name its recipe with recipe= (--recipe), and leave out stats")
+    if stats is not None or standardised:
         impossible, suspect = _against_standardised(evidence, long)
+    elif recipe.standardised and (evidence.mean - recipe.offset) / recipe.scale >= (-2.3 if long else -1):
+        return Verdict(
+            True,
+            f"{values} look standardised, which {recipe.name} alone cannot undo. Give the mean and deviation with "
+            f"stats= (--stats): their file, or `typical` for those of average speech. {_FINDER}",
+        )
     elif not recipe.logarithm:
         impossible, suspect = evidence.mean < -0.1, False
     elif recipe.low is not None and recipe.high is not None:
         impossible, suspect = _against_range(evidence, recipe.low, recipe.high, long)
     else:
         impossible, suspect = _against_logarithm(evidence, recipe, long)
-    if not (impossible or suspect):
+    too_loud = evidence.power > _MOST_POWER
+    if not (impossible or too_loud or (suspect and not named)):
         return None
-    scales = [scale for scale in likely_scales(evidence) if scale != scale_of(recipe)]
-    likely = f" Likely: {describe_scales(scales, recipe.bins)}." if scales else ""
+    where = ("in " if named else "in the model's recipe, ") + f"{recipe.name} ({scale_of(recipe)})"
+    fault = f"cannot be {where}" if impossible or too_loud else f"do not look like those {where}"
+    fault += f": the audio would be {10 * math.log10(evidence.power):.0f} dB beyond full scale" if too_loud else ""
+    likely = likely_recipes(evidence, recipe.bins, unlike=scale_of(recipe))
+    overrule = "" if impossible or too_loud else f", or name {recipe.name} to use it as it is"
     return Verdict(
-        impossible,
-        f"the mel's values ({evidence}) {'cannot be' if impossible else 'do not look like those'} "
-        f"in the model's recipe, {recipe.name} ({scale_of(recipe)}).{likely} "
-        f"Name its recipe with recipe= (--recipe) to convert it, or name {recipe.name} to use it as it is. {_FINDER}",
-    )
-
-
-def judge_unstandardised(evidence: Evidence, recipe: Recipe) -> Verdict | None:
-    """For a recipe that is often standardised, named without statistics: is it a mel that needs them?"""
-    mean = (evidence.mean - recipe.offset) / recipe.scale
-    if mean < (-2.3 if _lasts_a_second(evidence, recipe) else -1):
-        return None
-    return Verdict(
-        True,
-        f"the mel's values ({evidence}) look standardised, which {recipe.name} alone cannot undo. Give the mean and "
-        f"deviation with stats= (--stats): their file, or `typical` for those of average speech. {_FINDER}",
+        impossible or too_loud,
+        f"{values} {fault}.{likely and f' Likely: {likely}.'} "
+        f"Name its recipe with recipe= (--recipe) to convert it{overrule}. {_FINDER}",
     )
 
 
@@ -106,34 +122,28 @@ def scale_of(recipe: Recipe) -> str:
     return next(names, "scaled log")
 
 
-def likely_scales(evidence: Evidence) -> list[str]:
-    """The likeliest first."""
-    least, most, mean = evidence.least, evidence.most, evidence.mean
-    if least > -0.5:
-        # Without a logarithm, a few peaks dwarf the rest.
-        if most > 1.3:
-            return ["no log"] if least > -0.1 and evidence.deviation > 0.7 * mean else []
-        return ["no log", "[0, 1]"] if evidence.deviation > 1.3 * mean else ["[0, 1]", "no log"]
-    if mean < -12.5 or least < -25 or evidence.deviation > 5:
-        return ["dB"]
-    if mean < -4.6 or (least < -7 and least != -10 and mean < -3.5):
-        return ["natural log"]
-    if mean > -0.7:
-        return ["standardised", "[-4, 4]"] if most < 8 else []
-    return ["[-4, 4]", "log10", "standardised"] if most > 1 or least == -4 else ["log10", "standardised", "[-4, 4]"]
+def likely_recipes(evidence: Evidence, bins: int, unlike: str = "") -> str:
+    """The named recipes in which speech has such values, by their scales, with the nearest scale first."""
+    distances = {recipe: _distance(evidence, recipe) for recipe in RECIPES.values() if recipe.bins == bins}
+    scales = [scale_of(recipe) for recipe in sorted(distances, key=distances.__getitem__) if distances[recipe] < 1]
+    return " or ".join(
+        f"{scale} ({', '.join(recipe.name for recipe in distances if scale_of(recipe) == scale)})"
+        for scale in [scale for scale in dict.fromkeys(scales) if scale != unlike][:3]
+    )
 
 
-def describe_scales(scales: list[str], bins: int) -> str:
-    """Each with the first few recipes that have it."""
-    parts = []
-    for scale in scales:
-        names = [name for name, recipe in RECIPES.items() if recipe.bins == bins and scale_of(recipe) == scale]
-        parts.append(f"{scale} ({', '.join(names[:3])})" if names else scale)
-    return " or ".join(parts)
-
-
-def _lasts_a_second(evidence: Evidence, recipe: Recipe) -> bool:
-    return evidence.frames >= recipe.sample_rate // recipe.hop
+def _distance(evidence: Evidence, recipe: Recipe) -> float:
+    """From the values of average speech in this recipe. At any usual level, speech is within 1."""
+    if not recipe.logarithm:  # a few peaks dwarf the rest
+        return 0.5 if evidence.least > -0.1 and evidence.deviation > 0.8 * evidence.mean else math.inf
+    unit, mean = recipe.scale * recipe.power, float(from_log(typical_logs(recipe), recipe).mean())
+    lowest, highest = silence(recipe) - 2 * unit, math.inf if recipe.high is None else recipe.high + unit
+    if recipe.standardised:
+        unit, mean, lowest = 1 / SPEECH_DEVIATION, 0, -math.inf
+    if evidence.least < lowest or evidence.most > highest:
+        return math.inf
+    spread = math.log(evidence.deviation / unit / SPEECH_DEVIATION + 0.01)
+    return math.hypot((evidence.mean - mean) / unit / 4, spread * min(evidence.frames / 50 + 0.3, 1))  # a pause is flat
 
 
 def _against_logarithm(evidence: Evidence, recipe: Recipe, long: bool) -> tuple[bool, bool]:
@@ -145,12 +155,12 @@ def _against_logarithm(evidence: Evidence, recipe: Recipe, long: bool) -> tuple[
     if floor > -7 or 0 < recipe.depth < 8 * unit:  # the recipe itself makes speech flat and loud
         return most > max(floor, 0) + 4.5 or mean < floor - 2.5, False
     impossible = least > -0.5 or mean > 0.7 or most > 4.5 or mean < floor - 2.5
-    too_flat = least > -5 or (mean > -4 and deviation < 1.25)
-    # Speech in log10, read as natural logs, is flat and loud. Clean speech with a mean this high varies far more.
-    too_loud = mean > -3.2 and least > -7 and deviation < 1.5
+    # Speech in log10, read as natural logs, is flat and loud. So is noisy speech, but its bins differ by 0.32 or more.
+    flat = least > -5 or (mean > -4 and deviation < 1.25) or (mean > -3.2 and least > -7 and deviation < 1.5)
+    too_flat = least > -4.1 or (flat and evidence.steps / evidence.count < 0.29 * unit)
     # The other way round it is steep, as is speech with digital silence, but that rests on the floor.
     too_steep = unit < 0.45 and mean < -8 and deviation > 3.3 and abs(least - floor) > 0.01
-    return impossible, mean > -1 or (long and (too_flat or too_loud or too_steep))
+    return impossible, mean > -1 or (long and (too_flat or too_steep))
 
 
 def _against_range(evidence: Evidence, low: float, high: float, long: bool) -> tuple[bool, bool]:
@@ -167,3 +177,9 @@ def _against_standardised(evidence: Evidence, long: bool) -> tuple[bool, bool]:
     return impossible, (positive and evidence.least >= 0 and evidence.most <= 1) or (
         long and (positive or evidence.mean < -1.5)
     )
+
+
+def _fits_unstandardised(evidence: Evidence, stats: np.ndarray) -> bool:
+    """Each bin's mean is near the statistics' own, and far from 0. Both are in deviations."""
+    means = evidence.totals / evidence.frames
+    return bool(np.square((means - stats[0]) / stats[1]).mean() < 0.5 and np.square(means).mean() > 2)

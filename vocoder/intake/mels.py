@@ -7,7 +7,7 @@ import numpy as np
 
 from vocoder.errors import InputError, require, warn
 from vocoder.intake.arrays import FRAMES_FIRST, Orientation, as_block, make_finite
-from vocoder.intake.evidence import Evidence, judge, judge_unstandardised, shows_standardising
+from vocoder.intake.evidence import Evidence, judge, shows_standardising
 from vocoder.mel.choice import choose_recipe
 from vocoder.mel.conversion import Conversion
 from vocoder.mel.scales import silence
@@ -41,10 +41,11 @@ class _Reader:
             elif source != own or own_stats is None or given is None or (given != own_stats).any():
                 require(own_stats is not None or not own.standardised, _NO_STATS)
                 source_stats, self.conversion = given, Conversion(source, given, own, own_stats)
-        self._source = source
-        self._lacks_stats = bool(source and source.standardised and source_stats is None and self.conversion)
-        if source and source.standardised and source_stats is None and not self.conversion:
-            source_stats = read_stats("typical", source)  # only to place the floor
+        self._source, self._stats = source, source_stats
+        # Such a mel's level is unknown, and typical statistics only place its floor.
+        self._levelless = bool(source and source.standardised and source_stats is None and not self.conversion)
+        if source and self._levelless:
+            source_stats = read_stats("typical", source)
         self._floor, self._lowest = _floors(source, source_stats)
         self._suspect = self._lowest if source_stats is None else float(self._lowest.max())
         self._zero_is_loud = source is not None and (source_stats is not None or self._floor != 0)
@@ -56,51 +57,40 @@ class _Reader:
     def examine(self, frames: np.ndarray) -> None:
         """Takes in the utterance's next frames, a block at a time. Refuses those that are not numbers."""
         step = _BLOCK // self.bins or 1
-        spoken = len(frames)
-        if spoken and self._zero_is_loud and frames.item(-1, 0) == 0:
-            spoken = _without_padding(frames, step)
-            if not spoken and not self._evidence.count:  # nothing but zeros is silence in another recipe
-                spoken = len(frames)
-            self._padded |= spoken < len(frames)
-        for start in range(0, spoken, step):
-            block = frames[start : min(start + step, spoken)]
+        for start in range(0, len(frames), step):
+            block = frames[start : start + step]
             block = as_block(block) if block.dtype != np.float32 else block if block.flags.forc else block.copy("K")
             least, most = _extremes(block)
             if not -np.inf < least <= most < np.inf:
                 block = make_finite(as_block(block), self._floor, self.frames + start)
                 least, most = _extremes(block)
                 self._floored = True
-            if self._source:
+            if self._zero_is_loud and not block[:, 0].all() and not (spoken := block.any(1)).all():
+                block, self._padded = block[spoken], True
+                least, most = _extremes(block) if len(block) else (0, 0)
+            if self._source and len(block):
                 self._floored |= least < self._suspect
                 self._evidence.add(block, least, most)
+                if not self._levelless:
+                    self._evidence.weigh(block, self._source, self._stats)
         self.frames += len(frames)
 
     def judge(self, may_refuse: bool) -> None:
         """Refuses, or warns at most once."""
-        if self._warned and not may_refuse:
+        if not (self._source and self._evidence.count) or (self._warned and not may_refuse):
             return
-        verdict = None
-        if self._source and self._evidence.count:
-            if not self._named:
-                verdict = judge(self._evidence, self._source)
-            elif self._lacks_stats:
-                verdict = judge_unstandardised(self._evidence, self._source)
+        verdict = judge(self._evidence, self._source, self._stats, self._named, self._levelless)
         if verdict and verdict.decisive and may_refuse:
             raise InputError(verdict.message)
-        if self._warned:
-            return
-        self._warned = bool(self._padded or verdict)
-        if self._padded:
-            warn(
-                "the mel ends in frames of zeros, which are very loud in a log mel; "
-                "if they are a batch's padding, pass lengths= or cut them off"
-            )
-        if verdict:
+        if verdict and not self._warned:
+            self._warned = True
             warn(verdict.message)
 
     def block(self, frames: np.ndarray) -> np.ndarray:
-        """Frames that have been examined, as finite float32."""
+        """Frames that have been examined, as finite float32. Those of zeros are padding, and become silence."""
         block = as_block(frames)
+        if self._padded:
+            block = np.where(block.any(1, keepdims=True), block, np.float32(self._floor))
         return np.where(block < self._lowest, np.float32(self._floor), block) if self._floored else block
 
 
@@ -136,14 +126,6 @@ def _floors(recipe: Recipe | None, stats: np.ndarray | None) -> tuple[Any, Any]:
         return floor, lowest
     mean, deviation = stats.astype(np.float32)
     return (floor - mean) / deviation, (lowest - mean) / deviation
-
-
-def _without_padding(frames: np.ndarray, step: int) -> int:
-    for stop in range(len(frames), 0, -step):
-        start = max(stop - step, 0)
-        if len(spoken := np.flatnonzero(frames[start:stop].any(1))):
-            return start + int(spoken[-1]) + 1
-    return 0
 
 
 class Mel:

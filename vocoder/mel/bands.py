@@ -4,13 +4,15 @@ import functools
 
 import numpy as np
 
-from vocoder.mel.analysis import filterbank, prefilter, window
+from vocoder.mel.analysis import band_edges, filterbank, prefilter, window
+from vocoder.mel.scales import to_log
 from vocoder.model.recipe import Recipe
 
 # The mean of the tacotron2 recipe's values over recordings of many readers, by frequency, and their deviation.
 _SPEECH_HERTZ = (40, 190, 500, 850, 3200, 5600, 10_000, 12_000)
 _SPEECH_LEVELS = (-3.7, -3.0, -3.6, -4.7, -5.5, -6.7, -7.1, -7.6)
 SPEECH_DEVIATION = 1.9
+_NOISE = -0.2  # full-scale white noise's value in every band
 _REFERENCE = Recipe(name="tacotron2")
 
 # A log spectrum, less that mean, varies on three scales: (width in Hz, variance) of harmonics, formants and tilt.
@@ -22,6 +24,7 @@ _EMPHASISED_PEAK = 0.55  # of speech, over its peak before. It varies, and errin
 _CREST = 4.1  # ln of a clip's greatest band over the greatest of the bands' means
 # Hz, below which a guess would follow the voice's loudness and be heard as rumble; and the ln by which it is lowered.
 _LOWEST_VOICE, _NO_RUMBLE = 80, 3.0
+_POOLED, _SHORTEST_FFT = 8, 256  # bands; and samples, below which the bands cannot tell a power
 _MOST_FREQUENCIES = 1025  # of a covariance, whose size is their square
 
 
@@ -57,6 +60,25 @@ def level(recipe: Recipe) -> float:
     if recipe.relative:
         return float(typical_logs(recipe).mean() - recipe.power * typical_logs(_REFERENCE).mean())
     return recipe.power * (_gain(recipe) - _REFERENCE_GAIN) + float(np.log(_shares(recipe)[1]).mean())
+
+
+def least_power(mel: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """[frames]: about the least that audio with this mel can have. A full-scale square wave has 1.
+
+    Neighbouring bands are averaged first, so that a stray value counts for little.
+    """
+    offsets = _power_offsets(recipe)
+    pooled = np.einsum("ijk->ik", mel.T[: len(offsets) * _POOLED].reshape(len(offsets), _POOLED, len(mel))) / _POOLED
+    return np.exp(np.minimum(to_log(pooled, recipe) * (2 / recipe.power) + offsets[:, None], 60)).sum(0)
+
+
+@functools.lru_cache(maxsize=32)
+def _power_offsets(recipe: Recipe) -> np.ndarray:
+    edges, count = band_edges(recipe), recipe.bins // _POOLED * (recipe.n_fft >= _SHORTEST_FFT)
+    full_scale = typical_logs(recipe) / recipe.power - np.interp(edges[1:-1], _SPEECH_HERTZ, _SPEECH_LEVELS) + _NOISE
+    widths = (edges[2:] - edges[:-2]) / _REFERENCE.sample_rate
+    widths, full_scale = (values[: count * _POOLED].reshape(count, _POOLED) for values in (widths, full_scale))
+    return (np.log(widths.sum(1)) - 2 * full_scale.mean(1)).astype(np.float32)
 
 
 def peak_gain(recipe: Recipe) -> float:

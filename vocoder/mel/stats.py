@@ -15,12 +15,18 @@ from vocoder.formats.contents import opening
 from vocoder.formats.stored import Stored
 from vocoder.mel.bands import SPEECH_DEVIATION, typical_logs
 from vocoder.mel.scales import from_log
+from vocoder.model.json_file import read_json
 from vocoder.model.recipe import Recipe
 
 MAX_BYTES = 1 << 28
 
 _PAIRS = (("mean", "scale"), ("mean", "std"), ("mel_mean", "mel_std"), ("mean", "deviation"), ("mean_", "scale_"))
 _SUMS = ("count", "sum", "sum_square")  # ESPnet's feats_stats.npz
+_SETTINGS = {
+    "sample_rate": ("sampling_rate", "sr", "fs"), "n_fft": ("fft_size",), "hop": ("hop_length", "hop_size"),
+    "window_length": ("win_length", "win_size"), "bins": ("num_mels", "n_mels"), "fmin": ("mel_fmin",),
+    "fmax": ("mel_fmax",), "emphasis": ("preemphasis",), "spec_gain": (), "log_func": (),
+}  # fmt: skip
 
 
 def read_stats(stats: Any, recipe: Recipe) -> np.ndarray:
@@ -29,12 +35,24 @@ def read_stats(stats: Any, recipe: Recipe) -> np.ndarray:
         deviation = SPEECH_DEVIATION * recipe.scale * recipe.power
         return np.stack([from_log(typical_logs(recipe), recipe), np.full(recipe.bins, deviation)]).astype(np.float32)
     if isinstance(stats, str | os.PathLike):
-        subject, values = stats, _cached(os.fspath(stats), file_version(stats))
+        subject, values = stats, _cached(os.fspath(stats), file_version(stats))[0]
     else:
         subject, values = "stats", _choose(_named(stats), "")[1]
     bins = values.shape[1]
     require(bins == recipe.bins, f"{subject} has statistics for {bins} bins, but the mel has {recipe.bins} bins")
     return values
+
+
+def stated_settings(stats: Any) -> dict[str, Any]:
+    """The fields of a recipe that come with these statistics, as Coqui's do, and its `spec_gain` and `log_func`."""
+    if isinstance(stats, str | os.PathLike) and stats != "typical":
+        return _cached(os.fspath(stats), file_version(stats))[1]
+    if not isinstance(stats, Mapping):
+        return {}
+    config = stats.get("audio_config")
+    stated = {**stats, **(config if isinstance(config, Mapping) else {})}
+    found = {field: stated[name] for field, names in _SETTINGS.items() for name in (field, *names) if name in stated}
+    return {field: value.tolist() if hasattr(value, "tolist") else value for field, value in found.items()}
 
 
 def load_stats(path: PathLike) -> np.ndarray:
@@ -44,6 +62,8 @@ def load_stats(path: PathLike) -> np.ndarray:
 
 def read_datasets(path: PathLike) -> dict[Any, Any]:
     """A file's entries by name. A stats.h5 may hold a filter too, and the statistics of several kinds of features."""
+    if os.fspath(path).lower().endswith(".json"):
+        return read_json(path)
     with opening(path, MAX_BYTES) as contents:
         return {
             name: np.asarray(value) if isinstance(value, Stored) else value for name, value in _named(contents).items()
@@ -57,8 +77,9 @@ def feature_stats(datasets: dict[Any, Any], path: PathLike, kind: str = "") -> t
 
 
 @functools.lru_cache(maxsize=8)  # every item of a batch names the same file
-def _cached(path: str, version: object) -> np.ndarray:
-    return load_stats(path)
+def _cached(path: str, version: object) -> tuple[np.ndarray, dict[str, Any]]:
+    datasets = read_datasets(path)
+    return feature_stats(datasets, path)[1], stated_settings(datasets)
 
 
 def _named(stats: Any) -> Mapping[Any, Any]:

@@ -19,9 +19,10 @@ METADATA_KEY = "vocoder"
 Tensors = dict[str, np.ndarray]
 
 
-def write(path: PathLike, settings: dict[str, Any], tensors: Tensors) -> None:
+def write(path: PathLike, settings: dict[str, Any], tensors: Tensors, made_by: str = "") -> None:
     tensors = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     header = {"format_version": FORMAT_VERSION, "checksum": checksum(settings, tensors), "model": settings}
+    header = {"made_by": made_by} | header if made_by else header
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(header)}))
 

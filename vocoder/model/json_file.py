@@ -13,7 +13,7 @@ def read_json(path: PathLike) -> dict[str, Any]:
     """Its object. JSON has one kind of number, so 2.0 is read as 2."""
     with reading(path, MAX_BYTES) as (file, _):
         try:
-            values = json.loads(as_text(file.read(), "replace"), parse_float=_number)
+            values = json.loads(as_text(file.read()), parse_float=_number)
         except (ValueError, RecursionError) as error:
             raise InputError(f"it is not valid JSON: {error}") from None
         require(isinstance(values, dict), "it must hold a JSON object")

@@ -121,8 +121,9 @@ class Model:
         envelope = {} if self.envelope is None else {"envelope": self.envelope}
         return stats | conditioner | self.network.tensors() | self.decoder.tensors() | envelope
 
-    def save(self, path: PathLike) -> None:
-        container.write(path, _settings(self), self.tensors())
+    def save(self, path: PathLike, *, made_by: str = "") -> None:
+        """`made_by` is the mark by which a command knows the files that it may replace."""
+        container.write(path, _settings(self), self.tensors(), made_by)
 
 
 def _settings(part: Any) -> Any:

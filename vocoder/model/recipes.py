@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vocoder.errors import InputError, require
+from vocoder.errors import InputError, naming, require
 from vocoder.files import file_version
 from vocoder.model.json_file import read_json
 from vocoder.model.recipe import Recipe
@@ -128,7 +128,7 @@ def _changed(start: Recipe, changes: str) -> Recipe:
         require(equals, f"a change to a recipe is written field=value, not {change!r:.40}")
         require(name not in values, f"the recipe changes {name:.40} twice")
         values[name] = _value(value)
-    changed = _with_fields(start, values)
+    changed = with_fields(start, values)
     # Under the plain name, a model trained in it would take that name's mels for its own.
     return replace(changed, name=",".join([changed.name, *spell_changes(start, changed)]))
 
@@ -147,16 +147,21 @@ def _from_file(path: str) -> Recipe:
 @functools.lru_cache(maxsize=8)
 def _read(path: str, version: object) -> Recipe:
     values = read_json(Path(path))
-    try:
-        return _with_fields(Recipe(), values)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    with naming(path):
+        # A file that is called after a recipe changes that one, and must not pass for it unchanged.
+        if (start := _BY_LETTERS.get(_letters(str(values.get("name"))))) is None:
+            return with_fields(Recipe(), values)
+        changed = with_fields(start, values)
+        return replace(changed, name=",".join([start.name, *spell_changes(start, changed)]))
 
 
-def _with_fields(start: Recipe, values: dict[str, Any]) -> Recipe:
+def with_fields(start: Recipe, values: dict[str, Any]) -> Recipe:
     for name in values:
         require(name in vars(start), f"a recipe has no field {name!r:.40}; it has {', '.join(vars(start))}")
     unclipped: dict[str, Any] = {name: None for name in ("low", "high") if values.get(name) in ("none", "null")}
+    if values.get("fmax", 0) in (None, "none", "null"):  # as librosa says half the rate
+        rate = Recipe(sample_rate=values.get("sample_rate", start.sample_rate)).sample_rate
+        values = values | {"fmax": rate / 2}
     return replace(start, **values | unclipped)
 
 

@@ -13,8 +13,9 @@ import safetensors.torch
 from torch import Tensor
 
 from vocoder.errors import InputError, require, warn
-from vocoder.files import reading, replacing
+from vocoder.files import clear_scratch, reading, replacing
 from vocoder.model import Model, Recipe, file
+from vocoder.results import claim
 
 _CURE = "--overwrite starts again, or choose another output"
 
@@ -54,13 +55,10 @@ class Checkpoint:
         except InputError as error:
             require(overwrite, f"{error}; {_CURE}")
             warn(f"{error}; starting again")
-        if self._output.exists() and self._output.stat().st_size:
-            with contextlib.suppress(InputError):
-                self._model = _digest(file.read(self._output).network.output)
-            require(
-                overwrite or self._model in marks - {""},
-                f"{self._output} exists, and is not this run's model; choose another output, or give --overwrite",
-            )
+        with contextlib.suppress(InputError):
+            self._model = _digest(file.read(self._output).network.output)
+        claim([self._output], "train", overwrite, made=lambda *_: self._model in marks - {""})
+        clear_scratch([self._output])
         return saved, progress
 
     def write(self, model: Model, state: dict[str, Tensor], progress: Progress) -> None:

@@ -1,6 +1,8 @@
 """Pairs recordings with an acoustic model's aligned predictions of their mels."""
 
+import contextlib
 import os
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sized
 from dataclasses import replace
@@ -9,11 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vocoder.corpus.mel_files import Reading
+from vocoder.corpus.mels import Mels
 from vocoder.errors import InputError, naming, require, warn
-from vocoder.intake.arrays import BINS_FIRST, FRAMES_FIRST, as_frames
+from vocoder.intake.arrays import FRAMES_FIRST, as_frames
 from vocoder.mel.analysis import framed, mel_for, recipe_of
 from vocoder.model import Model
-from vocoder.train.recordings import Recording
+from vocoder.train.recordings import Recording, skipping
 
 SLACK = 1  # frames by which a pair may differ: programs round the last hop either way, and may drop its frame
 COMPARED = 16  # predictions that are compared with their recordings' own mels
@@ -22,8 +26,18 @@ SUSPECT = 0.7  # their error, over the deviation of those. A mel of other speech
 
 class Prediction(NamedTuple):
     path: Path  # without an extension. An archive counts as a folder of its mels
-    values: np.ndarray
-    layout: str | None
+    frames: np.ndarray  # [frames, bins]
+
+
+def read_predictions(source: str, model: Model, options: Reading) -> list[Prediction]:
+    """From a folder, a list or an archive."""
+    predictions = []
+    with contextlib.closing(Mels(model, options, skipping(), analyses=False)) as mels:
+        for job, frames in mels.arrays(mels.survey([source])):
+            name, path = job.source.id or job.name, job.source.path
+            own = os.path.splitext(path)[0].removesuffix("-feats")  # as r9y9 and ParallelWaveGAN end it
+            predictions.append(Prediction(Path((f"{path}/{name}" if name else own) + job.suffix), frames))
+    return predictions
 
 
 def pair(
@@ -35,7 +49,10 @@ def pair(
         any(recording.path in found for recording in recordings),
         f"no mel in --mels is named as a recording is, such as {recordings[0].path.stem}.npy for {recordings[0].path}",
     )
-    mels = dict(zip(found, _read([predictions[number] for number in found.values()], model), strict=True))
+    mels = {}
+    for path, number in found.items():
+        with naming(predictions[number].path):
+            mels[path] = as_frames(model, predictions[number].frames, FRAMES_FIRST)
     wanted = {r.path: _frames(r, model) for r in recordings + held_out if r.path in mels}
     if unequal := [path for path, frames in wanted.items() if abs(len(mels[path]) - frames) > SLACK]:
         path = unequal[0]
@@ -78,26 +95,17 @@ def _match(groups: list[list[Path]], mels: list[Path]) -> dict[Path, int]:
 
 
 def _by_ending(paths: Iterable[Path]) -> dict[tuple[str, ...], list[int]]:
-    """The paths' numbers, under their name alone and with each run of the folders above it."""
+    """The paths' numbers, under their name alone and with each run of the folders above it.
+
+    Rayhane's Tacotron 2 calls the prediction of `X.wav` `mel-X.npy`, so that prefix is no part of a name.
+    """
     found = defaultdict(list)
     for number, path in enumerate(paths):
-        parts = Path(os.path.abspath(path)).parts
+        *folders, name = Path(unicodedata.normalize("NFC", os.path.abspath(path))).parts
+        parts = (*folders, name.removeprefix("mel-"))
         for start in range(len(parts)):
             found[parts[start:]].append(number)
     return found
-
-
-def _read(predictions: list[Prediction], model: Model) -> list[np.ndarray]:
-    """[frames, bins] each. A square mel is taken to lie as the others do."""
-    shapes = [prediction.values.squeeze().shape for prediction in predictions]
-    usual = next(
-        (BINS_FIRST if shape[0] == model.bins else FRAMES_FIRST for shape in shapes if len({*shape}) > 1), None
-    )
-    mels = []
-    for (path, values, layout), shape in zip(predictions, shapes, strict=True):
-        with naming(path):
-            mels.append(as_frames(model, values, layout or (usual if shape == (model.bins,) * 2 else None)))
-    return mels
 
 
 def _compare(recordings: list[Recording], model: Model) -> None:

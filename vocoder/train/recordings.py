@@ -1,17 +1,18 @@
 """Reads recordings."""
 
 import os
+from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from vocoder.audio import READ_SUFFIXES, read_audio
+from vocoder.audio import read_audio
+from vocoder.corpus.inputs import files_in, only_audio
+from vocoder.corpus.tally import Tally
 from vocoder.errors import VocoderError, require, warn
-
-# Files so named are expected to be audio, so failing to read one is worth a warning. Any other file is tried quietly.
-AUDIO_SUFFIXES = (*READ_SUFFIXES, ".aac", ".m4a", ".mp4", ".webm", ".wma")
+from vocoder.files import identity
 
 
 class Recording(NamedTuple):
@@ -25,15 +26,21 @@ class Recording(NamedTuple):
         return len(self.audio) / self.rate
 
 
-def read_recordings(paths: list[Path]) -> list[Recording]:
-    """Those of the files that are audio."""
-    recordings = []
+def skipping() -> Tally:
+    return Tally(lambda error: warn(f"{error}; training without it"))
+
+
+def read_recordings(folder: Path, unwanted: Container[object] = ()) -> list[Recording]:
+    """The audio below it, but for the files whose identities are `unwanted`."""
+    recordings, tally = [], skipping()
+    files = only_audio(files_in(str(folder), tally), tally)
+    tally.tell_left_out()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for path, result in zip(paths, pool.map(_read, paths), strict=True):
+        for result in pool.map(_read, sorted(Path(file.path) for file in files if identity(file.path) not in unwanted)):
             if isinstance(result, Recording):
                 recordings.append(result)
-            elif path.suffix.lower() in AUDIO_SUFFIXES:
-                warn(f"{result}; training without it")
+            else:
+                tally.fail(result)
     return recordings
 
 

@@ -1,0 +1,88 @@
+"""Makes the results of a run's jobs, a file for each."""
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from vocoder.audio import write_audio
+from vocoder.corpus.tally import Tally
+from vocoder.corpus.targets import Job, Writing
+from vocoder.errors import VocoderError
+from vocoder.intake.mels import Mel
+from vocoder.results import claim, make_room
+from vocoder.vocoder import Vocoder
+
+Made = TypeVar("Made")
+_WRITERS = 4  # threads
+
+
+@dataclass(frozen=True, kw_only=True)
+class Speaking:
+    """The options of `Vocoder.synthesize_each` that have these names."""
+
+    seed: int = 0
+    temperature: float | None = None
+    speaker: int | str | None = None
+    parallel: bool = False
+
+
+def speak(
+    voice: Vocoder,
+    work: Iterable[tuple[Job, Mel]],
+    speaking: Speaking,
+    writing: Writing,
+    tally: Tally,
+    done: Callable[[str], object],
+    progress: Callable[[int], object] | None = None,
+) -> None:
+    """Writes each mel's audio to its job's target. The engine goes on while files are read and written."""
+    write = functools.partial(write_audio, rate=voice.sample_rate, marked=True)
+    audios = voice.synthesize_each(with_room(work, tally), **vars(speaking), progress=progress)
+    write_each(audios, write, writing, tally, done)
+
+
+def with_room(work: Iterable[tuple[Job, Made]], tally: Tally) -> Iterator[tuple[Job, Made]]:
+    for job, value in work:
+        try:
+            make_room(job.target)
+        except VocoderError as error:
+            tally.fail(error)
+        else:
+            yield job, value
+
+
+def write_each(
+    results: Iterable[tuple[Job, np.ndarray | VocoderError]],
+    write: Callable[[str, np.ndarray], object],
+    writing: Writing,
+    tally: Tally,
+    done: Callable[[str], object],
+) -> None:
+    """The thread that writes a file tells `done`. Signals reach no such thread, so no finished file goes untold."""
+    pending, telling = deque[tuple[Job, Future[None]]](), threading.Lock()
+
+    def finish(job: Job, result: np.ndarray | VocoderError) -> None:
+        if isinstance(result, VocoderError):
+            raise result
+        claim([job.target], writing.command, writing.overwrite)  # a file may have appeared since the run began
+        write(job.target, result)
+        with telling:
+            done(job.target)
+
+    def settle(most_left: int) -> None:
+        while pending and (len(pending) > most_left or pending[0][1].done()):
+            job, outcome = pending.popleft()
+            with tally.about(job):
+                outcome.result()
+
+    with ThreadPoolExecutor(_WRITERS) as writers:
+        for job, result in results:
+            pending.append((job, writers.submit(finish, job, result)))
+            settle(2 * _WRITERS)
+        settle(0)
