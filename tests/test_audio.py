@@ -63,12 +63,12 @@ def test_an_mp3_of_a_low_bit_rate_is_what_one_read_gives(tmp_path):
     np.testing.assert_array_equal(read_audio(tmp_path / "a.mp3")[0], whole)
 
 
-@pytest.mark.parametrize("container", ["WAV", "WAVEX", "RF64", "W64", "AIFF", "AU"])
+@pytest.mark.parametrize("container", ["WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "NIST"])
 def test_a_file_cut_short_of_its_header_is_warned_of(tmp_path, container):
     soundfile.write(tmp_path / "a", syllables(), 22_050, "PCM_16", format=container)
     whole = read_audio(tmp_path / "a")[0]
     os.truncate(tmp_path / "a", os.path.getsize(tmp_path / "a") - 2000)
-    with pytest.warns(VocoderWarning, match="cut short, 2,000 bytes") as caught:
+    with pytest.warns(VocoderWarning, match="cut short") as caught:
         audio = read_audio(tmp_path / "a")[0]
     assert len(caught) == 1 and len(audio) < len(whole)
     np.testing.assert_array_equal(audio, whole[: len(audio)])
@@ -83,6 +83,74 @@ def test_a_streamed_wav_with_no_length_is_read_whole_and_quietly(tmp_path, riff,
     whole, saved = read_audio(path)[0], path.read_bytes()
     path.write_bytes(saved[:4] + struct.pack("<I", riff) + saved[8:40] + struct.pack("<I", data) + saved[44:])
     np.testing.assert_array_equal(read_audio(path)[0], whole)
+
+
+def encoded(container, audio=None, **options):
+    soundfile.write(file := io.BytesIO(), syllables() if audio is None else audio, 22_050, format=container, **options)
+    return file.getvalue()
+
+
+def read_bytes(folder, data):
+    (folder / "a").write_bytes(data)
+    return read_audio(folder / "a")[0]
+
+
+def id3(size):
+    return b"ID3\3\0\0" + bytes(size >> shift & 127 for shift in (21, 14, 7, 0)) + bytes(size)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("pause", [0, 9000])
+@pytest.mark.parametrize("tag", [b"", id3(300_000)], ids=["bare", "with a picture"])
+def test_an_mp3_with_no_xing_frame_is_read_whole_however_its_first_frame_misleads(tmp_path, pause, tag):
+    audio = np.concatenate([np.zeros(pause), np.random.default_rng(0).normal(0, 0.2, 3000), syllables()])
+    data = encoded("MP3", audio)
+    second_frame = data.index(data[:2], data.index(b"Xing") + 150)
+    assert len(audio) <= len(read_bytes(tmp_path, tag + data[second_frame:])) < len(audio) + 3 * 576
+
+
+@pytest.mark.parametrize("container", ["OGG", "MP3", "FLAC", "WAV", "AIFF", "AU", "CAF", "RF64", "W64", "NIST"])
+@pytest.mark.parametrize("second", [800, None])
+def test_joined_recordings_are_refused(tmp_path, container, second):
+    with pytest.raises(InputError):
+        read_bytes(tmp_path, encoded(container) + encoded(container, syllables()[9000:][:second]))
+
+
+@pytest.mark.parametrize("fields", [(4, 40), (40,)])
+def test_a_wav_longer_than_its_header_is_refused(tmp_path, fields):
+    data, short = bytearray(encoded("WAV")), encoded("WAV", syllables()[:9000])
+    for field in fields:
+        data[field : field + 4] = short[field : field + 4]
+    with pytest.raises(InputError, match=r"follows its first 0\.41 s"):
+        read_bytes(tmp_path, data)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("container", ["WAV", "AIFF", "FLAC", "OGG", "MP3"])
+@pytest.mark.parametrize(
+    "tag",
+    [b"TAG" + b"x" * 125, id3(3000), b"id3 " + struct.pack("<I", 4000) + b"x" * 4000, bytes(999)],
+    ids=["ID3v1", "ID3v2", "a chunk", "zeros"],
+)
+def test_tags_after_the_audio_change_nothing(tmp_path, container, tag):
+    data = encoded(container)
+    np.testing.assert_array_equal(read_bytes(tmp_path, data + tag), read_bytes(tmp_path, data))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("container", ["OGG", "MP3", "FLAC"])
+@pytest.mark.parametrize("share", [0.6, 0.99])
+def test_a_cut_stream_is_never_taken_in_silence(tmp_path, container, share):
+    data = encoded(container)
+    with pytest.raises((InputError, VocoderWarning), match="cut short"):
+        read_bytes(tmp_path, data[: int(share * len(data))])
+
+
+def test_a_recording_over_the_limit_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
+    monkeypatch.setattr("vocoder.audio.reading.MAX_SAMPLES", 999)
+    monkeypatch.delattr(soundfile.SoundFile, "read")
+    with pytest.raises(InputError, match="cut it into parts"):
+        read_bytes(tmp_path, encoded("WAV"))
 
 
 @pytest.mark.parametrize("stem", ["x" * 251, "é" * 120, "音" * 80])

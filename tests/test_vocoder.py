@@ -1,4 +1,6 @@
+import contextlib
 import dataclasses
+import itertools
 import pickle
 from pathlib import Path
 
@@ -100,11 +102,9 @@ def test_a_stream_is_refused_only_before_its_first_audio(voice):
         assert len(joined(voice.stream([speech, decibels]))) == 60 * voice.hop
 
 
-def test_a_padded_batch_without_lengths_is_warned_of_at_the_callers_line(voice):
-    padded = np.stack([SENTENCE[:, 30:50]] * 2)
-    padded[1, :, 15:] = 0
-    with pytest.warns(VocoderWarning, match="lengths") as caught:
-        voice.synthesize_batch(padded)
+def test_a_suspect_item_is_warned_of_at_the_callers_line(voice):
+    with pytest.warns(VocoderWarning, match="log10") as caught:
+        voice.synthesize_batch([SENTENCE[:, :90] / np.log(10)])
     assert caught[0].filename == __file__
 
 
@@ -215,3 +215,20 @@ def test_ten_minutes_take_the_device_memory_of_one():
             voice.synthesize(np.tile(SENTENCE, repeats))
             free.append(torch.cuda.mem_get_info()[0])
     assert free[0] == free[1]
+
+
+def test_each_mel_of_an_endless_source_gets_its_audio_or_its_own_error():
+    model, drawn = tiny_model(), []
+
+    def mels():
+        for index in itertools.count():
+            drawn.append(index)
+            yield index, np.full((3, model.bins), np.nan) if index == 1 else mel_of(model, 9, index)
+
+    with Vocoder.load(model, device="cpu", max_streams=2) as voice:
+        with contextlib.closing(voice.synthesize_each(mels(), seed=3)) as results:
+            made = dict(itertools.islice(results, 6))
+        assert len(drawn) < 20 and voice.status()[:2] == (0, 0)
+        assert isinstance(made.pop(1), InputError)
+        for index, audio in made.items():
+            np.testing.assert_array_equal(audio, voice.synthesize(mel_of(model, 9, index), seed=3))

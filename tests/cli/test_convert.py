@@ -23,7 +23,6 @@ def case(tmp_path):
 
 def test_a_checkpoint_becomes_a_model_that_speaks(case, tmp_path, capsys):
     model, mel = tmp_path / "voice.safetensors", tmp_path / "mel.npy"
-    model.write_bytes(b"an earlier attempt")
     assert run("convert", case.path, "-o", model) == 0
     assert "4 layers of 5 channels, dilations to 2, a logistic head, 3 speakers, 24000 Hz" in capsys.readouterr().out
     case.check(load_model(model))
@@ -73,6 +72,19 @@ def test_binaries_to_a_model_file_and_back(tmp_path):
     case.check(load_model(tmp_path / "second"))
     for path in case.path.iterdir():
         assert (tmp_path / "second" / path.name).read_bytes() == path.read_bytes()
+
+
+def test_overwrite_replaces_a_folder_of_binaries_with_no_layer_left_over(tmp_path):
+    (tmp_path / "first").mkdir()
+    case, folder = originals.nv_binaries(tmp_path / "first", tanh=False), tmp_path / "second"
+    folder.mkdir()
+    for name in ("skip_weights_9.bin", "cond_input.bin"):
+        (folder / name).write_text("earlier")
+    command = ["convert", case.path, "--to", "binaries", "--max-dilation", 2, "--no-embed-tanh", "--sample-rate", 8000]
+    assert run(*command, "-o", folder) == run(*command, "-o", case.path, "--overwrite") == 2
+    assert run(*command, "-o", folder, "--overwrite") == 0
+    case.check(load_model(folder))
+    assert (folder / "cond_input.bin").exists() and not (folder / "skip_weights_9.bin").exists()
 
 
 def test_synth_takes_a_cond_input_batch_of_three(tmp_path):

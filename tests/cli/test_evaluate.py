@@ -18,6 +18,7 @@ from vocoder.evaluation.measures import score
 from vocoder.evaluation.pairing import Pair
 from vocoder.evaluation.report import Scores, badness
 from vocoder.model.recipes import RECIPES
+from vocoder.results import has_mark
 
 RATE = 22_050
 
@@ -153,6 +154,7 @@ def test_any_clip_can_be_plotted_under_any_name(evaluate, name, start):
     soundfile.write(odd := b"$\\x$ \xff.wav", np.zeros(20), RATE)
     status, _, errors = evaluate(os.fsdecode(odd), "--plot", name)
     assert (status, len(errors)) == (0, 1) and Path(name).read_bytes().startswith(start)
+    assert has_mark(name, "evaluate")
 
 
 @pytest.mark.parametrize("target", ["rec/a.wav", "list.txt", "tiny.safetensors"])

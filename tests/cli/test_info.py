@@ -34,7 +34,7 @@ def test_the_machine(vocoder):
     [
         (mel_in(), ["(130, 80), float32", "natural log (tacotron2", "130 frames", "accepted"]),
         (mel_in("autovc"), ["[0, 1] (r9y9-0.1, autovc", "refused"]),
-        (mel_in(frames=80), ["suspect", "layout"]),
+        (mel_in(frames=80), ["refused", "layout"]),
         (np.full((80, 2), np.nan), ["refused", "NaN"]),
         (np.zeros((513, 9)), ["refused", "linear spectrogram"]),
     ],

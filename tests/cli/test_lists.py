@@ -1,7 +1,11 @@
 """Lists and folders: which files they name, and what the results are called."""
 
+import csv
+import io
+import itertools
 import os
 from pathlib import Path
+from unicodedata import normalize
 
 import pytest
 import soundfile
@@ -37,7 +41,7 @@ def test_a_list_as_people_save_it(vocoder, encoding):
         "||",
         "sub\\b.npy",
         "c.npy|A\u2028transcript.",
-        "d.npy\tc.npy",
+        "d.npy\t4",
         "more",
         "a.npy",
     ]
@@ -58,7 +62,6 @@ def test_a_list_in_windows_own_encoding(vocoder):
         ["take 1.npy"],
         ["take 1.npy", "take 2.npy"],
         ["gone.npy|Hello ."],
-        ["gone.npy|1.npy"],
         ["gone.npy\t."],
         ["gone .", "lost ."],
     ],
@@ -75,15 +78,65 @@ def test_names_with_spaces_are_not_ids_where_one_of_them_exists(vocoder):
     assert "take 1.npy: No such file" in error and ".scp" in error and made == {"good 2": 3}
 
 
-def test_an_empty_field_is_not_the_lists_folder(vocoder):
-    assert speak(vocoder, "list.txt", "|Hello.") == (["vocoder: error: list.txt, line 1: it names no file"], {})
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("|Hello.", "No such file"),
+        ("s1|s1/gone.npy|Hello.", "No such file"),
+        ("gone.npy|a.npy", "several files"),
+        ("a.npy,s1/b.npy", "several files"),
+        ("x s1/b.npy", ".scp"),
+    ],
+)
+def test_a_row_must_name_exactly_one_file(vocoder, row, words):
+    save("s1/b.npy")
+    (error,), made = speak(vocoder, "list.txt", row)
+    assert "line 1" in error and words in error and not made
 
 
-@pytest.mark.parametrize("name", ["list.scp", "list.txt"])
+@pytest.mark.parametrize("name", ["list.txt", "list.csv", "list.tsv"])
+@pytest.mark.parametrize("delimiter", "|\t,;")
+@pytest.mark.parametrize("header", [[], [["speaker", "text", "path"]]])
+def test_a_table_as_the_csv_module_writes_it(vocoder, name, delimiter, header):
+    save_all({"s1/b, c; d.npy": 2, "s1/other.npy": 1})
+    text = io.StringIO()
+    rows = [["s1", 'Hello, "you"; hi', "a.npy"], ["s1", "Bye.", "s1/b, c; d.npy"]]
+    csv.writer(text, delimiter=delimiter).writerows(header + rows)
+    assert speak(vocoder, name, *text.getvalue().splitlines()) == ([], {"a": 20, "b, c; d": 2})
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.csv", 'a.npy,"Two\r\nlines"\r\nb.npy,x'),
+        ("list.csv", 'a.npy|"An open quote\nb.npy|closed"'),
+        ("list.txt", "Hello\r|a.npy\nBye\r|b.npy\n"),
+        ("list.txt", "a.npy\rb.npy\r"),
+    ],
+)
+def test_where_a_row_ends(vocoder, name, text):
+    save_all({"b.npy": 2})
+    Path(name).write_bytes(text.encode())
+    assert vocoder("synth", name, "-o", "out", *ON_CPU).errors == [] and frames_made("out") == {"a": 20, "b": 2}
+
+
+def test_a_name_may_begin_as_a_comment_does_and_a_row_commented_out_is_told(vocoder):
+    save_all({"#1.npy": 1})
+    Path("list.txt").write_text("# my list\n#1.npy\n#old|a.npy\n")
+    status, _, (warning,) = vocoder("synth", "list.txt", "-o", "out", *ON_CPU)
+    assert (status, frames_made("out")) == (0, {"#1": 1}) and "line 3 of list.txt (a comment)" in warning
+
+
+@pytest.mark.parametrize(("folder", "file", "listed"), itertools.product(("NFC", "NFD"), repeat=3))
+def test_accents_find_each_other_in_either_form(vocoder, folder, file, listed):
+    save(f"{normalize(folder, 'été')}/{normalize(file, 'café')}.npy")
+    assert speak(vocoder, "list.txt", normalize(listed, "été/café.npy")) == ([], {normalize(file, "café"): 20})
+
+
 @pytest.mark.parametrize("gap", [" ", "\t", "   "])
-def test_an_id_is_not_a_folder_and_the_result_keeps_its_files_name(vocoder, name, gap):
+def test_an_id_is_not_a_folder_and_the_result_keeps_its_files_name(vocoder, gap):
     save_all({"s1/other.npy": 1, "b c.npy": 2})
-    assert speak(vocoder, name, f"s1{gap}a.npy", f"s2{gap}b c.npy") == ([], {"a": 20, "b c": 2})
+    assert speak(vocoder, "list.scp", f"s1{gap}a.npy", f"s2{gap}b c.npy") == ([], {"a": 20, "b c": 2})
 
 
 def test_a_scp_file_may_have_bare_paths(vocoder):
@@ -94,9 +147,9 @@ def test_a_scp_file_may_have_bare_paths(vocoder):
 @pytest.mark.parametrize(
     ("name", "ids", "wanted"),
     [
-        ("list.txt", ["", "", ""], ["s1/001", "s2/001", "s2/002"]),
-        ("list.txt", ["x ", "y ", "z.1 "], ["x", "y", "z.1"]),
-        ("list.scp", ["x ", "../y ", "/z "], ["x", "s2/001", "s2/002"]),
+        ("list.txt", ["", "", ""], ["s1/001", "s2/001", "002"]),
+        ("list.scp", ["x ", "y.1 ", "z "], ["x", "y.1", "002"]),
+        ("list.scp", ["x ", "../y ", "/z "], ["x", "s2/001", "002"]),
     ],
 )
 def test_files_of_one_name_are_made_under_their_ids_or_folders(vocoder, name, ids, wanted):
@@ -109,6 +162,21 @@ def test_folders_with_files_of_one_name(vocoder):
     for options, printed in (([], 2), (["--skip-existing"], 0)):
         status, out, _ = vocoder("synth", "s1", "s2", "-o", "out", *options, *ON_CPU)
         assert (status, len(out.split()), frames_made("out")) == (0, printed, {"s1/001": 1, "s2/001": 2})
+
+
+def test_two_ids_for_one_file_make_both(vocoder):
+    assert speak(vocoder, "list.scp", "x a.npy", "y a.npy") == ([], {"x": 20, "y": 20})
+
+
+def test_a_namesake_that_is_added_renames_no_other_result_and_makes_no_double(vocoder):
+    save_all({"s1/001.npy": 1, "s2/002.npy": 2})
+    command = ("synth", "s1", "s2", "-o", "out", "--skip-existing", *ON_CPU)
+    assert vocoder(*command).status == 0
+    save_all({"s2/001.npy": 3, "s2/004.npy": 4})
+    status, _, errors = vocoder(*command)
+    assert (status, frames_made("out")) == (2, {"001": 1, "002": 2, "004": 4}) and "out/s1/001.wav" in errors[0]
+    os.renames("out/001.wav", "out/s1/001.wav")
+    assert vocoder(*command) == (0, "out/s2/001.wav\n", [])
 
 
 @pytest.mark.parametrize("options", [[], ["--skip-existing"], ["--overwrite"]])
@@ -152,7 +220,7 @@ def test_a_damaged_list_ends_in_audio_or_in_bad_input(vocoder, name):
     def check(changes, size):
         Path(name).write_bytes(bytes(changes.get(place, byte) for place, byte in enumerate(whole))[:size])
         status, out, errors = vocoder("synth", name, "-o", "out", *ON_CPU)
-        assert status == (2 if errors else 0) and (out or errors)
+        assert status == 2 * any("error: " in line for line in errors) and (out or errors)
         assert all(path.startswith("out") for path in out.splitlines())
 
     check()

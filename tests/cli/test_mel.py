@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,5 +59,17 @@ def test_the_output_must_be_npy(vocoder, output):
 
 def test_skip_existing_resumes(vocoder):
     os.link("b.wav", "a.wav")
-    assert vocoder("mel", ".", "--skip-existing", *TINY) == (0, "b.npy\n", [])
+    assert vocoder("mel", ".", "--skip-existing", *TINY)[:2] == (0, "b.npy\n")
     assert np.load("a.npy").shape == (80, 20)
+
+
+@pytest.mark.parametrize(("command", "ending"), [("mel", "npy"), ("synth", "wav")])
+def test_a_folder_gives_its_audio_under_any_name_and_one_line_tells_the_rest(vocoder, command, ending):
+    os.mkdir("rec")
+    for name, container in {"a.aifc": "AIFF", "b.rf64": "RF64", "c": "CAF", "d.au": "AU", "e.mp3": "MP3"}.items():
+        soundfile.write(f"rec/{name}", syllables()[:3000], 8000, format=container)
+    Path("rec/a.lab").write_text("Hello there. " * 99, "utf-16")
+    Path("rec/b.lab").write_text("xylophone")
+    status, _, (warning,) = vocoder(command, "rec", "-o", "out", *TINY)
+    assert (status, files("out")) == (0, [f"{name}.{ending}" for name in "abcde"])
+    assert "a.lab" in warning and "b.lab" in warning

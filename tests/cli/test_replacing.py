@@ -1,4 +1,4 @@
-"""`synth` replaces only the audio that it made."""
+"""A command replaces only what is empty or what it made, and leaves no file half written."""
 
 import os
 import wave
@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.cli.running import ON_CPU, TINY, files, samples, save, spoken
+from tests.cli.running import ON_CPU, TINY, files, samples, save, spoken, start
 from tests.mel.samples import mel_in, model_for, syllables
-from vocoder import Vocoder
 from vocoder.audio import read_audio, write_audio
 from vocoder.cli import synth
+from vocoder.files import replacing
 
 each_format = pytest.mark.parametrize("format", ["wav", "flac", "ogg"])
 LENGTH = 20 * model_for().hop  # of a.npy's audio
@@ -30,21 +30,75 @@ def test_mel_and_then_synth_leave_the_recordings_and_write_nothing(vocoder, form
     assert vocoder("mel", "rec", *TINY).status == 0
     save("rec/a.npy")
     before, command = contents(), ("synth", "rec", "--format", format, *ON_CPU)
-    status, out, (error,) = vocoder(*command)
+    status, out, (_, error) = vocoder(*command)
     assert (status, out, contents()) == (2, "", before) and "--overwrite" in error and f"b.{format} and 1 more" in error
 
-    assert vocoder(*command, "--skip-existing") == (0, f"rec/a.{format}\n", [])
+    assert vocoder(*command, "--skip-existing")[:2] == (0, f"rec/a.{format}\n")
     assert before.items() < contents().items()
     assert vocoder(*command, "--overwrite").status == 0
     assert len(samples(f"rec/b.{format}")) == len(mel_in()) * model_for().hop
 
 
-def test_naming_the_very_file_replaces_it_but_not_the_files_of_a_batch(vocoder):
-    save("batch.npy", np.stack([mel_in(frames=9)] * 2))
-    for name in ("b.wav", "b_1.wav"):
-        soundfile.write(name, syllables(), 22_050)
-    assert vocoder("synth", "batch.npy", "-o", "b.wav", *ON_CPU).status == 2 and "b_0.wav" not in files()
-    assert vocoder("synth", "a.npy", "-o", "b.wav", *ON_CPU).status == 0 and len(samples("b.wav")) == LENGTH
+COMMANDS = {
+    "synth": ("out.wav", ["synth", "a.npy", *ON_CPU, "-o"]),
+    "synth --join": ("out.ogg", ["synth", "a.npy", "--join", *ON_CPU, "-o"]),
+    "mel": ("out.npy", ["mel", "take.wav", *TINY, "-o"]),
+    "convert": ("out.safetensors", ["convert", "tiny.safetensors", "-o"]),
+    "dump": ("out.npz", ["dump", "--samples", 4, *ON_CPU, "-o"]),
+    "recipe": ("out.json", ["recipe", "take.wav", "a.npy", "-o"]),
+}
+FOREIGN = {
+    ".wav": lambda path: write_audio(path, np.zeros(LENGTH), 22_050),
+    ".ogg": lambda path: write_audio(path, np.zeros(LENGTH), 22_050),
+    ".npy": lambda path: np.save(path, mel_in().T.copy()),
+    ".safetensors": lambda path: model_for().save(path),
+    ".npz": lambda path: np.savez(path, mel=mel_in()),
+    ".json": lambda path: Path(path).write_text('{"sample_rate": 22050}'),
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_even_a_file_that_is_named_is_replaced_only_if_empty_or_its_own_or_with_overwrite(
+    vocoder, monkeypatch, command
+):
+    monkeypatch.setattr("vocoder.cli.recipe.identify_recipe", lambda *_, **__: (model_for().recipe, 0))
+    soundfile.write("take.wav", syllables(), 22_050)
+    output, arguments = COMMANDS[command]
+    FOREIGN[Path(output).suffix](output)
+    before = contents()
+    status, _, (error,) = vocoder(*arguments, output)
+    assert (status, contents()) == (2, before) and "--overwrite" in error
+    assert vocoder(*arguments, output, "--overwrite").status == 0 and contents() != before
+    assert vocoder(*arguments, output).status == 0
+    Path(output).write_bytes(b"")
+    Path(".vocoder-0123456789abcdef.part").write_text("of a run that was killed")
+    assert vocoder(*arguments, output).status == 0 and os.path.getsize(output)
+    assert files() == sorted(before)
+
+
+def test_the_scratch_file_of_a_run_that_is_still_writing_is_left(vocoder):
+    with replacing("other.wav") as scratch:
+        scratch.write_text("half")
+        assert vocoder("synth", "a.npy", *ON_CPU).status == 0
+    assert Path("other.wav").read_text() == "half"
+
+
+@pytest.mark.parametrize("bad", ["typo.npy", "nan.npy"])
+def test_a_join_with_a_bad_part_leaves_the_old_file(vocoder, bad):
+    save("nan.npy", np.full((80, 3), np.nan))
+    vocoder("synth", "a.npy", "a.npy", "--join", "-o", "book.wav", *ON_CPU)
+    before = contents()
+    assert vocoder("synth", "a.npy", bad, "--join", "-o", "book.wav", *ON_CPU)[:2] == (2, "") and contents() == before
+
+
+def test_a_run_that_is_stopped_has_printed_every_file_that_it_made(vocoder):
+    for number in range(300):
+        save(f"in/{number}.npy")
+    with start("synth", "in", "-o", "out", "--parallel", *ON_CPU) as process:
+        first = process.stdout.readline()
+        process.terminate()
+        printed = (first + process.stdout.read()).decode().split()
+    assert sorted(printed) == [f"out/{name}" for name in files("out")]
 
 
 @each_format
@@ -56,28 +110,16 @@ def test_its_own_result_is_replaced_whatever_its_length(vocoder, format):
 
 
 @each_format
-@pytest.mark.parametrize("recipe", ["tacotron2", "espnet-24k"])
-def test_an_unmarked_result_of_exactly_the_length_is_replaced(vocoder, format, recipe):
-    save("a.npy", mel := mel_in(recipe))
-    with Vocoder.load(model_for(), device="cpu") as voice:  # which saves as the first release's synth did
-        voice.save(f"a.{format}", voice.synthesize(mel, recipe=recipe, seed=1))
-    before = contents()
-    assert vocoder("synth", "a.npy", "--format", format, "--recipe", recipe, *ON_CPU).errors == []
-    assert contents() != before
-
-
-@each_format
 @pytest.mark.parametrize(
     "record",
     [
-        lambda path: write_audio(path, np.zeros(LENGTH + 1), 22_050),
+        lambda path: write_audio(path, np.zeros(LENGTH), 22_050),
         lambda path: write_audio(path, np.zeros(LENGTH), 16_000),
         lambda path: soundfile.write(path, np.zeros((LENGTH, 2)), 22_050),
         lambda path: soundfile.write(path, np.zeros(LENGTH), 22_050, "PCM_24", format="WAV"),
-        lambda path: Path(path).write_text("not even audio"),
-        lambda path: Path(path).touch(),
+        lambda path: Path(path).write_text("vocoder synth"),
     ],
-    ids=["longer", "other rate", "stereo", "24 bits", "text", "empty"],
+    ids=["as long as the result", "other rate", "stereo", "24 bits", "text"],
 )
 def test_anything_else_is_kept(vocoder, format, record):
     record(f"a.{format}")

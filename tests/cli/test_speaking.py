@@ -43,12 +43,12 @@ def test_parallel_files_are_those_of_the_parallel_call(vocoder, voice, monkeypat
 @pytest.mark.parametrize("parallel", [False, True])
 @pytest.mark.parametrize("output", ["new/all.wav", "all.flac", "-"])
 @pytest.mark.parametrize("group", [1000, 1 << 18])
-def test_join_puts_the_good_mels_in_order_in_one_file(vocoder, voice, monkeypatch, parallel, output, group):
+def test_join_puts_the_mels_in_order_in_one_file(vocoder, voice, monkeypatch, parallel, output, group):
     monkeypatch.setattr(joined, "_GROUP_SAMPLES", group)
-    save("in/bad.npy", np.full((80, 3), np.nan))
-    status, out, (error,) = vocoder("synth", "in", "--join", "-o", output, *["--parallel"] * parallel, *ON_CPU)
-    wanted = np.concatenate(voice.synthesize_batch([np.load(path) for path in LENGTHS], parallel=parallel))
-    assert status == 2 and "bad.npy" in error
+    again = ["in/b.npy", "in/b.npy"]
+    status, out, errors = vocoder("synth", "in", *again, "--join", "-o", output, *["--parallel"] * parallel, *ON_CPU)
+    wanted = np.concatenate(voice.synthesize_batch([np.load(path) for path in [*LENGTHS, *again]], parallel=parallel))
+    assert (status, errors) == (0, [])
     np.testing.assert_array_equal(
         samples(io.BytesIO(out.encode("latin-1")) if output == "-" else output), to_pcm(wanted)
     )

@@ -1,5 +1,6 @@
 import io
 import os
+import pickle
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.cli.running import ON_CPU, files, samples, save, spoken
+from tests.cli.running import ON_CPU, files, frames_made, samples, save, spoken
+from tests.formats.writers import write_ark, write_h5
 from tests.mel.samples import mel_in, model_for, model_without_conditioner, some_stats
 
 
@@ -55,12 +57,47 @@ def test_bad_files_are_reported_and_the_rest_made(vocoder):
 
 
 def test_a_warning_names_each_file_once(vocoder):
-    save("b.npy", mel_in(frames=80))
-    save("c.npy", mel_in(frames=80))
+    save("b.npy", mel_in("tacotron2-log10"))
+    save("c.npy", mel_in("tacotron2-log10"))
     for output in ("out", "-"):
         status, _, errors = vocoder("synth", "a.npy", "b.npy", "c.npy", "-o", output, *ON_CPU)
         assert (status, [line[:24] for line in errors]) == (0, ["vocoder: warning: b.npy:", "vocoder: warning: c.npy:"])
-    assert vocoder("synth", "b.npy", "--layout", "frames-first", *ON_CPU).errors == []
+    assert vocoder("synth", "b.npy", "--recipe", "tacotron2", *ON_CPU).errors == []
+
+
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose])
+def test_a_square_mel_lies_as_its_files_others_do_or_else_as_its_runs(vocoder, turn):
+    square = mel_in(frames=80)
+    save("in/long.npy", turn(mel_in()))
+    save("in/square.npy", turn(square))
+    np.savez("both.npz", other=turn(mel_in()).T, turned=turn(square).T)
+    assert vocoder("synth", "in", "-o", "out", *ON_CPU).errors == []
+    status, _, (error,) = vocoder("synth", "in", "both.npz", "-o", "out", *ON_CPU)
+    assert status == 2 and "square.npy" in error and "--layout" in error
+    for name in ("square", "turned"):
+        np.testing.assert_array_equal(samples(f"out/{name}.wav"), spoken(square, layout="frames-first"))
+
+
+def test_one_file_takes_one_mel_and_key_picks_it(vocoder):
+    np.savez("b.npz", mel=mel_in(frames=3), mel_postnet=mel_in(frames=4))
+    status, _, (error,) = vocoder("synth", "b.npz", "-o", "b.wav", *ON_CPU)
+    assert status == 2 and all(word in error for word in ("'mel'", "'mel_postnet'", "--key"))
+    status, _, (error,) = vocoder("synth", "b.npz", "--key", "mel", "--key", "typo", *ON_CPU)
+    assert status == 2 and "typo" in error and not frames_made()
+    assert vocoder("synth", "b.npz", "--key", "mel_postnet", *ON_CPU).errors == [] and frames_made() == {"b": 4}
+
+
+def test_a_folder_gives_mels_of_every_format_and_one_line_tells_the_rest(vocoder):
+    save("in/a.npy", mel_in(frames=3))
+    write_h5("in/b.h5", {"feats": mel_in(frames=4), "spectrum": np.zeros((4, 513))})
+    write_ark("in/feats.ark", [("c", mel_in(frames=5))])
+    Path("in/d.mel").write_bytes(pickle.dumps(mel_in(frames=6)))
+    save("in/stats.npy", some_stats())
+    Path("in/model.pkl").write_bytes(pickle.dumps({"state_dict": {"w": mel_in()}}))
+    Path("in/notes.md").write_text("not a mel")
+    status, _, (warning,) = vocoder("synth", "in", "-o", "out", *ON_CPU)
+    assert (status, frames_made("out")) == (0, {"a": 3, "b": 4, "c": 5, "d": 6})
+    assert all(name in warning for name in ("spectrum", "stats.npy", "model.pkl", "notes.md"))
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])

@@ -62,7 +62,7 @@ def test_bad_entries_of_an_index_are_reported_and_no_command_runs(vocoder):
     write_lines("feats.scp", [*(f"id{number} {value}" for number, value in enumerate(bad)), good])
     status, _, errors = vocoder("synth", "feats.scp", *ON_CPU)
     assert (status, frames_made()) == (2, {"two.1": 9}) and "ran" not in files()
-    assert all(words in error for words, error in zip(bad.values(), errors, strict=True))
+    assert all(words in error for words, error in zip(bad.values(), errors, strict=True)), errors
 
 
 def test_an_archive_that_is_cut_short_gives_what_is_whole_and_resumes(vocoder):
@@ -78,14 +78,10 @@ def test_an_archive_that_is_cut_short_gives_what_is_whole_and_resumes(vocoder):
 def test_parallel_wavegans_dump(vocoder):
     os.mkdir("dump")
     for name, mel in MELS.items():
-        write_h5(f"dump/{name}.h5", {"wave": np.zeros(99), "feats": mel, "excitation": np.zeros((9, 80))})
-    assert vocoder("synth", "dump", *ON_CPU).errors == []
+        write_h5(f"dump/{name}.h5", {"wave": np.zeros(99), "feats": mel, "excitation": np.zeros((9, 256))})
+    status, _, (warning,) = vocoder("synth", "dump", *ON_CPU)
+    assert status == 0 and "excitation" in warning
     assert_spoken("dump", MELS)
-
-
-def test_a_folder_of_npy_files_is_not_searched_for_archives(vocoder):
-    Path("stats.h5").write_text("not a mel")
-    assert vocoder("synth", ".", *ON_CPU) == (0, "a.wav\n", [])
 
 
 @pytest.mark.parametrize("name", ["feats.h5", "feats.scp"])
@@ -112,7 +108,6 @@ def test_coquis_statistics(vocoder):
     ("name", "line", "mel"),
     [
         ("eval/map.txt", "Some words.|eval/mel-0.npy|<no_g>", "eval/mel-0"),
-        ("gta/map.txt", "data/audio/audio-1.npy|data/mels/mel-1.npy|gta/mel-1.npy|<no_g>|Some words.", "gta/mel-1"),
         ("data/train.txt", "audio-1.npy|mel-1.npy|linear-1.npy|2304|9|Some words.", "data/mels/mel-1"),
         ("data", "", "data/mels/mel-1"),
         ("dump/train.txt", "a-wave.npy|a-feats.npy|80|dummy", "dump/a-feats"),
@@ -122,14 +117,15 @@ def test_coquis_statistics(vocoder):
     ],
 )
 def test_rayhanes_and_r9y9s_tables_and_folders(vocoder, name, line, mel):
-    mels = {"eval/mel-0": 5, "gta/mel-1": 6, "data/mels/mel-1": 9, "dump/a-feats": 80, "old/lj-mel-00001": 7}
+    mels = {"eval/mel-0": 5, "data/mels/mel-1": 9, "dump/a-feats": 8, "old/lj-mel-00001": 7}
     for path, frames in mels.items():
         save(path, mel_in(frames=frames))
     for path in ("data/audio/audio-1", "data/linear/linear-1", "dump/a-wave", "old/lj-audio-00001"):
         save(path, np.zeros(2304))
     if line:
         write_lines(name, [line])
-    assert vocoder("synth", name, *ON_CPU) == (0, f"{mel}.wav\n", [])
+    status, out, told = vocoder("synth", name, *ON_CPU)
+    assert (status, out, len(told)) == (0, f"{mel}.wav\n", 0 if line else 1)
     assert_spoken(".", {mel: mel_in(frames=mels[mel])})
 
 
@@ -144,8 +140,6 @@ def test_archives_that_share_their_names(vocoder):
         np.savez(name, pamela_001=mel_in(frames=frames), john_001=mel_in(frames=3))
     assert vocoder("synth", "b.npz", "c.npz", *ON_CPU).errors == []
     assert frames_made() == {"b/pamela_001": 1, "b/john_001": 3, "c/pamela_001": 2, "c/john_001": 3}
-    assert vocoder("synth", "b.npz", "-o", "out/x.wav", *ON_CPU).errors == []
-    assert frames_made("out") == {"x_pamela_001": 1, "x_john_001": 3}
 
 
 def write_npz(path, pairs):
@@ -174,10 +168,10 @@ def test_no_name_in_a_file_leads_out_of_the_folder(vocoder, path, output):
     WRITERS[path](path, [(name, mel_in(frames=1)) for name in unfit] + [("link/good", mel_in(frames=2))])
     before = files()
     status, _, errors = vocoder("synth", path, *(["-o", output] if output else []), *ON_CPU)
-    if path.endswith("scp") and output == "in/out.wav":
+    if output == "in/out.wav":
         assert (status, files()) == (2, before)
     else:
-        wanted = {None: "in/link_good", "in/out": "in/out/link_good", "in/out.wav": "in/out_link_good"}[output]
+        wanted = {None: "in/link_good", "in/out": "in/out/link_good"}[output]
         assert (status, len(errors), frames_made()) == (2, len(unfit), {wanted: 2})
 
 

@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import io
 import json
@@ -28,6 +29,20 @@ pytestmark = pytest.mark.filterwarnings("error")
 MEL = mel_in(frames=3)
 
 
+Output = collections.namedtuple("Output", "mel text")
+
+
+class OnXla:
+    """Pickles as a tensor on such a device does."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor.detach()
+
+    def __reduce__(self):
+        rebuild = pytest.importorskip("torch")._utils._rebuild_device_tensor_from_cpu_tensor
+        return rebuild, (self.tensor, self.tensor.dtype, "xla:0", False)
+
+
 def torch_save(file, contents, **options):
     torch = pytest.importorskip("torch")
     torch.save(contents(torch.tensor(MEL, requires_grad=True)), file, **options)
@@ -43,10 +58,14 @@ SAVERS = {
     ),
     "pt": lambda file: torch_save(file, lambda mel: mel.T[None]),
     "pt, older format": lambda file: torch_save(file, lambda mel: mel, _use_new_zipfile_serialization=False),
-    "pt, dict": lambda file: torch_save(file, lambda mel: {"alignment": mel * 0, "log_mel": mel, "rate": 22_050}),
+    "pt, dict": lambda file: torch_save(file, lambda mel: {"alignment": mel[:, :9], "log_mel": mel, "rate": 22_050}),
     "pt, tuple": lambda file: torch_save(file, lambda mel: (mel, "hello")),
     "npy, a pickled dict": lambda file: np.save(file, {"mel": MEL, "text": "hello"}),
     "pkl": lambda file: pickle.dump([("axb", MEL)], file),
+    "pkl, a named tuple": lambda file: pickle.dump(Output(MEL, "hello"), file),
+    "pkl, a named tuple in protocol 0": lambda file: file.write(b"\x80\2" + pickle.dumps(Output(MEL, "hello"), 0)),
+    "pkl, protocol 5": lambda file: pickle.dump(np.stack([MEL.T] * 2, 1).transpose(1, 2, 0)[:1], file, 5),
+    "pt, from XLA": lambda file: torch_save(file, OnXla),
     "h5": lambda file: write_h5(file, {"feats": MEL, "wave": np.zeros(9)}),
     "ark": lambda file: file.write(b"one " + kaldi_matrix(MEL)),
 }
@@ -99,10 +118,10 @@ OTHER, BATCH = MEL[:2], np.stack([MEL, MEL])
         ({"pamela_001": MEL, "john_001": OTHER, "mary_001": MEL}, {"pamela_001": 3, "john_001": 2, "mary_001": 3}),
         ({"mel_001": MEL, "john_001": OTHER}, {"mel_001": 3, "john_001": 2}),
         ({"pamela": MEL, "melissa": OTHER}, {"pamela": 3, "melissa": 2}),
-        ({"logmel": OTHER, "alignment": MEL}, {"": 2}),
-        ({"pred_mel_spectrogram": OTHER, "residual": MEL}, {"": 2}),
+        ({"logmel": OTHER, "residual": MEL}, {"logmel": 2, "residual": 3}),
+        ({"x": MEL, "mean": MEL[:1], "f0": np.zeros(80)}, {"": 3}),
         ({"mel80": OTHER, "linear": np.zeros((3, 513))}, {"": 2}),
-        ({"mel": MEL, "mel_postnet": OTHER}, {"": 3}),
+        ({"mel": MEL, "mel_postnet": OTHER}, {"mel": 3, "mel_postnet": 2}),
         ({"x": BATCH, "y": OTHER}, {"x_0": 3, "x_1": 3, "y": 2}),
         ({"mel": MEL[:, :, None]}, {"": 3}),
         ({"mel": MEL[:, None]}, {"": 3}),
@@ -110,10 +129,11 @@ OTHER, BATCH = MEL[:2], np.stack([MEL, MEL])
         ({"mel": MEL, "lengths": np.array(2)}, {"": 2}),
         ({"mel": MEL.T[None], "mel_lens": np.array([1])}, {"": 1}),
         ({"mel": MEL[:, :, None], "lengths": np.array([2])}, {"": 2}),
-        ({"mel": MEL[:, :, None], "lengths": np.array([1, 0, 1])}, {"_0": 1, "_1": 0, "_2": 1}),
+        ({"mel": BATCH, "olens": [2, 1], "text_lengths": [1, 1], "speaker_ids": [1, 2]}, {"_0": 2, "_1": 1}),
+        ({"mel": BATCH, "lengths": [2, 1], "mel_lengths": [2, 1]}, {"_0": 2, "_1": 1}),
+        ({"mel": MEL, "hop_length": 2, "frame_length": 1, "speaker": 1}, {"": 3}),
         ((BATCH, np.array([3, 1])), {"_0": 3, "_1": 1}),
-        ((BATCH, [2, 1], np.zeros((2, 3, 7))), {"_0": 2, "_1": 1}),
-        ((BATCH, np.array([0.5, 1.0])), {"_0": 3, "_1": 3}),
+        ((BATCH, [3, 1], np.zeros((2, 3, 7))), {"_0": 3, "_1": 1}),
         ((MEL, np.array([1])), {"": 3}),
         ((MEL, OTHER), {"_0": 3, "_1": 2}),
     ],
@@ -126,6 +146,78 @@ def test_which_arrays_are_mels_and_what_they_are_called(tmp_path, contents, want
     torch_save(tmp_path / "a.pt", lambda _: contents)
     for name in ("a.npz", "a.pt"):
         assert {name: len(mel) for name, mel in read_named(tmp_path / name).items()} == wanted
+
+
+@pytest.mark.parametrize(
+    ("entries", "name", "wanted"),
+    [
+        ({"lengths": [1, 1], "mel_lengths": [3, 2]}, "mel_lengths", [3, 2]),
+        ({"valid": [2, 1]}, "valid", [2, 1]),
+        ({"emotion": [1, 2]}, "none", [3, 3]),
+        ({"mel_lens": [1.0, 1.0]}, "mel_lens", [3, 3]),
+        ({"wav_lens": [0.67, 1.0]}, "wav_lens", [2, 3]),
+    ],
+)
+def test_lengths_that_are_not_certain_must_be_named(tmp_path, entries, name, wanted):
+    np.savez(path := tmp_path / "a.npz", mels=BATCH, **entries)
+    with pytest.raises(InputError, match=f"{next(iter(entries))}.*--lengths"):
+        read_file(path)
+    assert [len(mel) for mel in read_file(path, lengths=name)] == wanted
+
+
+def test_numbers_after_a_batch_are_not_its_lengths_unless_one_fills_it(tmp_path):
+    np.savez(path := tmp_path / "a.npz", BATCH, [1, 2])
+    with pytest.raises(InputError, match="--lengths"):
+        read_file(path)
+    assert [len(mel) for mel in read_file(path, lengths="1")] == [1, 2]
+
+
+def test_mels_at_any_depth_have_their_own_lengths_and_keys_pick_among_them(tmp_path):
+    contents = {"a": {"mel": MEL, "lengths": 1, "post": MEL}, "b": [{"mel": OTHER}]}
+    (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(contents))
+    for keys, wanted in [
+        ((), {"a/mel": 1, "a/post": 1, "b/0/mel": 2}),
+        (["mel"], {"a/mel": 1, "b/0/mel": 2}),
+        (["b/0/mel"], {"": 2}),
+    ]:
+        assert {name: len(mel) for name, mel in read_named(path, keys=keys).items()} == wanted
+
+
+def test_a_list_inside_itself_or_many_times_over_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("vocoder.corpus.entries.MAX_OPERATIONS", 999)
+    loop, wide = [MEL], [MEL]
+    loop.append(loop)
+    for _ in range(20):
+        wide = [wide] * 9
+    for contents, words in ((loop, "nested"), (wide, "too many")):
+        (tmp_path / "a.pkl").write_bytes(pickle.dumps(contents))
+        with pytest.raises(InputError, match=words):
+            read_file(tmp_path / "a.pkl")
+
+
+@pytest.mark.parametrize("dump", [lambda file, mel: np.save(file, mel), lambda file, mel: pickle.dump(mel, file)])
+def test_arrays_that_were_appended_are_all_read(tmp_path, dump):
+    with open(tmp_path / "a", "wb") as file:
+        dump(file, MEL)
+        dump(file, OTHER)
+    assert [len(mel) for mel in read_file(tmp_path / "a")] == [3, 2]
+
+
+def test_a_ragged_list_in_an_npz(tmp_path):
+    np.savez(tmp_path / "a.npz", mels=np.array([MEL, OTHER], object))
+    assert [len(mel) for mel in read_file(tmp_path / "a.npz")] == [3, 2]
+
+
+def test_a_transposed_batch_in_protocol_5(tmp_path):
+    (tmp_path / "a").write_bytes(pickle.dumps(np.stack([MEL, MEL - 1]).transpose(0, 2, 1), 5))
+    np.testing.assert_array_equal(read_file(tmp_path / "a"), [MEL, MEL - 1])
+
+
+@pytest.mark.parametrize("size", [512, 4096])
+def test_hdf5_with_a_user_block(tmp_path, size):
+    with pytest.importorskip("h5py").File(tmp_path / "a.mat", "w", userblock_size=size) as file:
+        file["mel"] = MEL
+    np.testing.assert_array_equal(read_file(tmp_path / "a.mat"), [MEL])
 
 
 def test_a_trailing_axis_of_one_changes_no_value(tmp_path):

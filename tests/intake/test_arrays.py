@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.mel.samples import FLOOR, mel_in, model_for, model_without_conditioner
-from vocoder.errors import InputError, VocoderWarning
+from vocoder.errors import InputError
 from vocoder.intake.arrays import as_frames
 from vocoder.intake.mels import read_mel
 
@@ -65,9 +65,8 @@ def test_a_square_mel_lies_as_layout_says(read):
     square = mel_in(frames=80)
     np.testing.assert_array_equal(read(model_for(), square, layout="frames-first"), square)
     np.testing.assert_array_equal(read(model_for(), square.T, layout="bins-first"), square)
-    with pytest.warns(VocoderWarning, match="layout") as caught:
-        np.testing.assert_array_equal(read(model_for(), square.T), square)
-    assert caught[0].filename == __file__
+    with pytest.raises(InputError, match="layout"):
+        read(model_for(), square.T)
 
 
 @pytest.mark.parametrize(("layout", "words"), [("bins-first", "other axis"), ("rows", "bins-first, frames-first")])

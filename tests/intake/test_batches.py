@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from tests.mel.samples import FLOOR, mel_in, model_for
-from vocoder.errors import InputError, VocoderWarning
+from vocoder.errors import InputError
 from vocoder.intake.batches import split_batch
-from vocoder.intake.mels import read_mel
+from vocoder.intake.mels import MelStream, read_mel
+from vocoder.mel.scales import silence
+from vocoder.model.recipes import RECIPES
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -40,11 +42,19 @@ def test_a_batch_with_other_bins():
     assert len(read_batch(padded([50, 47], "vocos"), recipe="vocos", lengths=[50, 47])[1]) == 43
 
 
-@pytest.mark.parametrize("shortest", [2, 99])
-def test_zero_padding_without_lengths_is_warned_of_and_never_refused(shortest):
-    with pytest.warns(VocoderWarning, match=r"zeros.*very loud.*lengths") as caught:
-        assert [len(frames) for frames in read_batch(padded([100, shortest]))] == [100, 100]
-    assert len(caught) == 1
+@pytest.mark.parametrize("shortest", [0, 2, 99])
+def test_zero_padding_without_lengths_becomes_silence(shortest):
+    whole, short = read_batch(padded([100, shortest]))
+    np.testing.assert_array_equal(whole, mel_in(frames=100))
+    np.testing.assert_array_equal(short, padded([100, shortest], filler=FLOOR)[1])
+
+
+@pytest.mark.parametrize("recipe", ["tacotron2", "coqui", "vocos"])
+def test_zeros_are_silence_in_a_stream_too_and_between_items(recipe):
+    mel, stream = np.concatenate(padded([9, 4, 9, 2], recipe)), MelStream(model_for(), recipe=recipe)
+    floored = np.concatenate(padded([9, 4, 9, 2], recipe, silence(RECIPES[recipe])))
+    found = np.concatenate([*map(stream.push, np.array_split(mel, 12)), stream.finish()])
+    np.testing.assert_array_equal(found, read_mel(model_for(), floored, recipe=recipe))
 
 
 def test_padding_that_is_silence_needs_no_warning():
@@ -59,6 +69,9 @@ def test_padding_that_is_silence_needs_no_warning():
         (padded([5, 3]), [5, 6], "item 1 .* 6 frames, but it has 5"),
         (padded([5, 3]), [-1, 3], "item 0 .* -1 frames"),
         (padded([5, 3]), [1.0, 0.6], "relative lengths"),
+        (padded([5]), [1.0], "relative lengths"),
+        (padded([80, 80]), None, "layout"),
+        ([mel_in(frames=80), mel_in(), mel_in().T], None, "item 0 .*layout"),
         (mel_in(), None, "three dimensions"),
         ({"mel": mel_in()}, None, "not a dict"),
         (None, None, "not a NoneType"),
@@ -69,7 +82,12 @@ def test_bad_batches(mels, lengths, words):
         read_batch(mels, lengths=lengths)
 
 
-def test_a_square_batch_is_warned_of_once():
-    with pytest.warns(VocoderWarning, match="layout") as caught:
-        read_batch(padded([80, 80]).transpose(0, 2, 1))
-    assert len(caught) == 1
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose])
+def test_a_square_item_lies_as_the_others_do(turn):
+    square, _ = read_batch([turn(mel_in(frames=80)), turn(mel_in())])
+    np.testing.assert_array_equal(square, mel_in(frames=80))
+
+
+def test_a_stream_that_opens_with_a_square_piece_is_refused():
+    with pytest.raises(InputError, match="layout"):
+        MelStream(model_for()).push(mel_in(frames=80))

@@ -15,12 +15,12 @@ from vocoder.model.recipes import RECIPES
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def outcome(mel, model=None):
+def outcome(mel, model=None, **options):
     """Whether it was refused, and what was said."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", VocoderWarning)
         try:
-            read_mel(model or model_for(), mel)
+            read_mel(model or model_for(), mel, **options)
         except InputError as error:
             return True, str(error)
     return False, " ".join(str(warning.message) for warning in caught)
@@ -50,13 +50,41 @@ def test_recordings_in_closer_scales_are_at_least_warned_of(clips, name):
         assert name in message and "--recipe" in message
 
 
-def test_a_standardised_mel_is_warned_of():
-    assert "parallel-wavegan" in outcome(standardise(mel_in("parallel-wavegan")))[1]
+@pytest.mark.parametrize("named", [None, "tacotron2", "hifigan", "speecht5"])
+@pytest.mark.parametrize("name", ["parallel-wavegan", "coqui", "rayhane", "rayhane-asymmetric", "styletts"])
+def test_what_implies_audio_far_beyond_full_scale_is_refused_under_any_name(name, named):
+    mel = standardise(mel_in(name)) if RECIPES[name].standardised else mel_in(name)
+    refused, message = outcome(mel, recipe=named)
+    assert refused and "beyond full scale" in message and name in message.partition("Likely")[2]
 
 
-def test_naming_the_models_recipe_overrules_the_check():
-    mel = mel_in("r9y9-0.1")
+@pytest.mark.parametrize("name", [name for name, recipe in RECIPES.items() if not recipe.standardised])
+def test_the_loudest_sounds_are_not_refused_in_their_own_recipe(name):
+    for sound in ("clipped", "square wave"):
+        assert outcome(analyse(SOUNDS[sound], 22_050, RECIPES[name]), recipe=name) == (False, "")
+
+
+def test_naming_the_models_recipe_overrules_a_suspicion():
+    mel = mel_in("tacotron2-log10")
+    assert "log10" in outcome(mel)[1]
     np.testing.assert_array_equal(read_mel(model_for(), mel, recipe="tacotron2"), mel)
+
+
+@pytest.mark.parametrize("decibels", [10, 20])
+def test_noisy_speech_gets_no_warning(clips, decibels):
+    for audio, rate in clips:
+        noise = np.random.default_rng(0).normal(0, audio.std() * 10 ** (-decibels / 20), len(audio))
+        for gain in (0.3, 1 / np.abs(audio).max()):
+            assert outcome(analyse(gain * (audio + noise), rate, RECIPES["tacotron2"])) == (False, "")
+
+
+def test_a_plain_mel_with_statistics_is_refused_and_a_standardised_pause_is_not():
+    plain = mel_in("espnet")
+    mean, deviation = stats = plain.mean(0), plain.std(0)
+    refused, message = outcome(plain, recipe="espnet", stats=stats)
+    assert refused and "leave out stats" in message
+    pause = np.tile((plain[:3] - mean) / deviation, (40, 1))
+    assert outcome(pause, recipe="espnet", stats=stats) == (False, "")
 
 
 SOUNDS = {

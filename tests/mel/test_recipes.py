@@ -43,6 +43,16 @@ def test_a_file_has_tacotron2s_defaults_takes_changes_and_is_read_again(tmp_path
     assert find_recipe(path) == Recipe(fmin=125)
 
 
+def test_a_file_that_is_called_after_a_recipe_changes_that_one(tmp_path):
+    (path := tmp_path / "mine.json").write_text('{"name": "coqui", "fmin": 50}')
+    assert find_recipe(path) == find_recipe("coqui,fmin=50")
+
+
+def test_no_fmax_is_half_the_rate(tmp_path):
+    (path := tmp_path / "mine.json").write_text('{"fmax": null, "sample_rate": 24000}')
+    assert (find_recipe(path).fmax, find_recipe("hifigan,fmax=none").fmax) == (12_000, 11_025)
+
+
 @pytest.mark.parametrize(
     ("recipe", "words"),
     [

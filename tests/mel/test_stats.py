@@ -1,3 +1,4 @@
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 
 from tests.mel.samples import some_stats
 from vocoder.errors import InputError
+from vocoder.mel.choice import choose_recipe
 from vocoder.mel.stats import read_stats
 from vocoder.model.recipes import RECIPES
 
@@ -61,3 +63,25 @@ def test_hdf5(tmp_path):
 def test_bad_statistics(stats, words):
     with pytest.raises(InputError, match=words):
         read_stats(stats, RECIPE)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_json(tmp_path, encoding):
+    text = json.dumps({"speaker": "Zoé", "mean": MEAN.tolist(), "std": DEVIATION.tolist()}, ensure_ascii=False)
+    (tmp_path / "stats.json").write_text(text, encoding)
+    np.testing.assert_array_equal(read_stats(tmp_path / "stats.json", RECIPE), STATS)
+
+
+def test_the_settings_in_coquis_statistics_are_used(tmp_path):
+    config = {"sample_rate": 16_000, "mel_fmin": 50.0, "mel_fmax": None, "spec_gain": 1, "log_func": "np.log"}
+    np.save(tmp_path / "stats.npy", {"mel_mean": MEAN, "mel_std": DEVIATION, "audio_config": config})
+    recipe, _ = choose_recipe(None, "coqui", tmp_path / "stats.npy")
+    assert (recipe.sample_rate, recipe.fmin, recipe.fmax, recipe.scale) == (16_000, 50, 8000, 1)
+
+
+@pytest.mark.parametrize("recipe", ["coqui,fmax=7600", "espnet"])
+def test_a_recipe_that_the_statistics_contradict_is_refused(recipe):
+    stats = {"mean": MEAN, "std": DEVIATION, "fmax": 8000, "hop_length": 256}
+    with pytest.raises(InputError, match="made with fmax=8000, and"):
+        choose_recipe(None, recipe, stats)
+    assert choose_recipe(None, "espnet,fmax=8000", stats)[0].fmax == 8000

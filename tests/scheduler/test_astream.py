@@ -130,3 +130,50 @@ def test_a_stream_outlives_the_loop_that_began_it(model, watched):
     mel = mel_of(model, 300)
     stream = voice.astream(mel)
     assert np.array_equal(joined([run(anext(stream)), *on_a_loop(stream)]), voice.synthesize(mel))
+
+
+@pytest.mark.parametrize("waiting_for", ["audio", "a piece"])
+def test_it_goes_on_after_a_wait_times_out(model, watched, waiting_for):
+    (voice, backend), mel = watched(1), mel_of(model, 40)
+
+    async def speak():
+        async def source():
+            yield mel[:1]
+            await released.wait()
+            yield mel[1:]
+
+        released = asyncio.Event()
+        if waiting_for == "audio":
+            backend.hold()
+            released.set()
+        async with voice.astream(source()) as stream:
+            for _ in range(3):
+                with pytest.raises(asyncio.TimeoutError):
+                    await asyncio.wait_for(anext(stream), 0.01)
+            released.set()
+            backend.release()
+            return await collected(stream)
+
+    assert np.array_equal(joined(run(speak())), voice.synthesize(mel))
+
+
+def test_a_stream_whose_reader_was_cancelled_ends_its_source_and_does_not_seem_complete(model, watched):
+    voice, _ = watched(1)
+
+    async def speak():
+        async def source():
+            try:
+                asked.set()
+                yield await asyncio.Event().wait()
+            finally:
+                ended.set()
+
+        asked, ended, stream = asyncio.Event(), asyncio.Event(), voice.astream(source())
+        reader = asyncio.create_task(collected(stream))
+        await asked.wait()
+        reader.cancel()
+        await ended.wait()
+        with pytest.raises(VocoderError, match="not complete"):
+            await anext(stream)
+
+    run(speak())

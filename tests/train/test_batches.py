@@ -57,7 +57,7 @@ def draw(audio, size, *, model=MODEL, mel=None, frames=4, cooling=0.25, device=C
 
 
 def load_corpus(folder, sample_rate, device, recipe="tacotron2"):
-    recordings = read_recordings(sorted(path for path in folder.rglob("*") if not path.is_dir()))
+    recordings = read_recordings(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(corpus, "COPIES_FOR_A_CONVERTED", 99)
         return corpus.load_corpora(recordings, [], model_in(f"{recipe},sample_rate={sample_rate}"), device)[0]

@@ -109,7 +109,7 @@ def test_a_validation_clip_does_not_take_its_namesakes_mel(places, tmp_path, giv
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("form", ["frames-first", "batch of one", "a frame short", "archive", "scp"])
+@pytest.mark.parametrize("form", ["frames-first", "batch of one", "a frame short", "archive", "scp", "Rayhane"])
 def test_mels_as_people_save_them(places, given, form):
     """One of them is square."""
     audio, mels, output = places
@@ -118,7 +118,7 @@ def test_mels_as_people_save_them(places, given, form):
     if form == "a frame short":
         wanted["b"] = wanted["b"][:-1]
     for name, mel in wanted.items():
-        np.save(mels / f"{name}.npy", mel.T[None] if form == "batch of one" else mel)
+        np.save(mels / f"{'mel-' * (form == 'Rayhane')}{name}.npy", mel.T[None] if form == "batch of one" else mel)
     if form == "archive":
         np.savez(source := mels / "all.npz", **wanted)
     if form == "scp":
@@ -150,7 +150,7 @@ def test_a_recording_without_a_mel_is_left_out_with_a_warning(places, given):
     [
         (lambda mel: {"a": mel[:-2]}, r"lengths disagree for the mel .*a: it has 54 frames, and .*a\.wav makes 56"),
         (lambda mel: {"a": np.concatenate([mel, mel[:2]])}, "it has 58 frames"),
-        (lambda mel: {"a": mel[:, :80]}, r"mels.a: the shape \(56, 80\) has 80 bins, not 100"),
+        (lambda mel: {"a": mel[:, :80]}, r"mels holds no mel of 100 bins"),
         (lambda mel: {"a": mel * np.nan}, "NaN"),
         (lambda mel: {"b": mel}, r"no mel in --mels is named as a recording is, such as a\.npy"),
         (lambda mel: {"x/a": mel, "y/a": mel}, "cannot tell which"),

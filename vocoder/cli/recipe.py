@@ -14,7 +14,7 @@ from vocoder.errors import require
 from vocoder.files import replacing
 from vocoder.finder import identify_recipe
 from vocoder.model import Recipe
-from vocoder.results import prepare
+from vocoder.results import claim, prepare
 
 # The name spells the other fields, and would go stale when they are edited.
 _SAVED = [field.name for field in fields(Recipe) if field.name != "name"]
@@ -32,12 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.output is not None:
         require(args.output.lower().endswith(".json"), f"-o {args.output}: a recipe's file name must end in .json")
-        prepare(args.output, "recipe", args.overwrite, [args.audio, args.mel, args.stats])
+        claim([args.output], "recipe", args.overwrite, [args.audio, args.mel, args.stats])
     recipe, error = identify_recipe(*read_audio(args.audio), load_array(args.mel, args.keys), stats=args.stats)
     options = ["--recipe", recipe.name, *([] if args.stats is None else ["--stats", args.stats])]
     say(shlex.join(options), sys.stdout)
     say(f"The error that remains is {error:.3%} of the mel's deviation.", sys.stdout)
     if args.output is not None:
+        prepare(args.output, "recipe", args.overwrite, ())
         with replacing(args.output) as scratch:
             scratch.write_text(json.dumps({name: getattr(recipe, name) for name in _SAVED}, indent=2) + "\n")
     return 0

@@ -17,6 +17,7 @@ MAX_LINE = 1 << 16
 
 _DELIMITERS = "|\t;,"
 _QUOTED = re.compile(r'(?<![^,;\n])"(?:[^"|]|"")*"(?![^,;\r\n])')  # a spreadsheet's cell, which may have several lines
+_PATH = re.compile(r"[/\\]|\w\.[A-Za-z]")
 _WITH_PART = re.compile(r"(.+?)(:\d+(?:\[[^][]*\])?|\[[\d:,]+\]|(?:(?<=\.h5)|(?<=\.hdf5)):.+)")
 _COMPANION = re.compile(r"(-(?:wave|f0|excitation|local|global)\.npy$)|(?<![^-])(?:audio|linear)(?=-.*\.npy$)")
 
@@ -31,28 +32,31 @@ class Listed(NamedTuple):
 
 def read_list(path: str, suffixes: Suffixes, tally: Tally) -> Iterator[Listed]:
     """The files and folders that its rows name. A row that names none or several is an error."""
-    folder, found = os.path.dirname(path), dict[int, Listed | InputError]()
-    rows = _rows(path)
+    folder, rows, is_scp = os.path.dirname(path), _rows(path), path.lower().endswith(".scp")
+    found = dict[int, Listed | InputError]()
     for number, row in rows.items():
         try:
-            is_scp = path.lower().endswith(".scp")
             found[number] = _with_id(row, folder) if is_scp else Listed(_named_by(row, folder, suffixes))
         except InputError as error:
             found[number] = InputError(f"{path}, line {number}: {error}")
-    first = next((number for number, listed in found.items() if isinstance(listed, Listed)), 0)
+    first = 0 if is_scp else next((number for number, listed in found.items() if isinstance(listed, Listed)), 0)
+    headings = {number for number, row in rows.items() if number < first and not _PATH.search(row)}
+    header = max(headings, default=0)
+    meant = (isinstance(found[number], Listed) or not row.startswith("#") for number, row in rows.items())
+    require(any(meant), "the list names no files")
     for number, listed in found.items():
         row, where = rows[number], f"line {number} of {path}"
-        if isinstance(listed, Listed):
-            if row.startswith("#") and not any(part.startswith("#") for part in listed.path.split("/")):
-                tally.leave_out(where, "a comment")
-            else:
-                yield listed
-        elif number < first and not re.search(r"[/\\]|\w\.[A-Za-z]", row):
-            if not row.startswith("#") and not any(delimiter in row for delimiter in _DELIMITERS):
-                tally.leave_out(where, "a heading, or a folder that is missing")
-        elif not row.startswith("#"):
+        if isinstance(listed, InputError) and row.startswith("#"):
+            continue
+        if number in headings:
+            if number != header or not re.search(f"[{_DELIMITERS}]", row):
+                tally.leave_out(where, "a heading, or missing")
+        elif isinstance(listed, InputError):
             tally.fail(listed)
-    require(first or not all(row.startswith("#") for row in rows.values()), "the list names no files")
+        elif row.startswith("#") and "/#" not in f"/{listed.path}":
+            tally.leave_out(where, "a comment")
+        else:
+            yield listed
 
 
 def is_companion(name: str, others: Container[str]) -> bool:

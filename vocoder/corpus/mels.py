@@ -66,23 +66,23 @@ class Mels:
         raise InputError("the file is damaged before this mel, or has changed")
 
     def _in_folder(self, folder: str) -> list[Job]:
-        files, stats, jobs = files_in(folder, self.tally), self.options.stats, []
+        """Its mels, or with none its recordings."""
+        files, stats, jobs, others = files_in(folder, self.tally), self.options.stats, [], []
         if isinstance(stats, str | os.PathLike) and (known := identity(stats)):
             files = [file for file in files if identity(file.path) != known]
         names = {os.path.basename(file.path) for file in files}
-        holds = [file.path.lower().endswith(SUFFIXES) or kind_of(file) in _KINDS for file in files]
-        if self._analyses and not any(holds):
-            return self._some(folder, [job for file in only_audio(files, self.tally) for job in self._in_file(file)])
-        for file, may_hold in zip(files, holds, strict=True):
+        for file in files:
             if is_companion(os.path.basename(file.path), names):
                 self.tally.leave_out(file.path, "saved with a mel")
-            elif may_hold:
+            elif file.path.lower().endswith(SUFFIXES) or kind_of(file) in _KINDS:
                 jobs += self._in_file(file)
             else:
+                others.append(file)
+        if self._analyses and not jobs and not any(name.lower().endswith(SUFFIXES) for name in names):
+            jobs = [job for file in only_audio(others, self.tally) for job in self._in_file(file)]
+        else:
+            for file in others:
                 self.tally.leave_out(file.path, "not a mel file")
-        return self._some(folder, jobs)
-
-    def _some(self, folder: str, jobs: list[Job]) -> list[Job]:
         if not jobs:
             self.tally.fail(InputError(f"{folder} holds {self._no_mel}; those with other bins need their --recipe"))
         return jobs

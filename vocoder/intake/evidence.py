@@ -157,7 +157,7 @@ def _against_logarithm(evidence: Evidence, recipe: Recipe, long: bool) -> tuple[
     impossible = least > -0.5 or mean > 0.7 or most > 4.5 or mean < floor - 2.5
     # Speech in log10, read as natural logs, is flat and loud. So is noisy speech, but its bins differ by 0.32 or more.
     flat = least > -5 or (mean > -4 and deviation < 1.25) or (mean > -3.2 and least > -7 and deviation < 1.5)
-    too_flat = least > -4.1 or (flat and evidence.steps / evidence.count < 0.29 * unit)
+    too_flat = least > -4.5 or (flat and evidence.steps / evidence.count < 0.29 * unit)
     # The other way round it is steep, as is speech with digital silence, but that rests on the floor.
     too_steep = unit < 0.45 and mean < -8 and deviation > 3.3 and abs(least - floor) > 0.01
     return impossible, mean > -1 or (long and (too_flat or too_steep))
