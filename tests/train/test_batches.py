@@ -250,14 +250,14 @@ def test_a_large_corpus_gets_fewer_speeds(recordings, monkeypatch):
     assert len(load_corpus(recordings, 22_050, CPU).audio) == 2.5 * 22_050
 
 
-def test_unreadable_audio_is_reported_and_other_files_are_not(recordings):
+def test_unreadable_audio_is_reported_and_other_files_are_left_out_in_one_line(recordings):
     (recordings / "broken.wav").write_bytes(b"RIFF")
     (recordings / "gone.flac").symlink_to("nowhere")
     (recordings / "transcripts.txt").write_text("hello")
     with pytest.warns(VocoderWarning) as caught:
         assert load_corpus(recordings, 22_050, CPU).files == 3
-    broken, gone = (str(warning.message) for warning in caught)
-    assert "broken.wav" in broken and "gone.flac" in gone
+    others, broken, gone = (str(warning.message) for warning in caught)
+    assert "transcripts.txt" in others and "broken.wav" in broken and "gone.flac" in gone
 
 
 def test_too_little_audio_is_refused():

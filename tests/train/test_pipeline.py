@@ -118,6 +118,7 @@ def test_mels_as_people_save_them(places, given, form):
     if form == "a frame short":
         wanted["b"] = wanted["b"][:-1]
     for name, mel in wanted.items():
+        (mels / f"{name}.npy").unlink()
         np.save(mels / f"{'mel-' * (form == 'Rayhane')}{name}.npy", mel.T[None] if form == "batch of one" else mel)
     if form == "archive":
         np.savez(source := mels / "all.npz", **wanted)

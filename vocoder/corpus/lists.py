@@ -130,7 +130,7 @@ def _find(name: str, *folders: str) -> str | None:
         if not name.isascii():
             path = "/" if name.startswith("/") else folder
             for part in name.split("/"):
-                forms = [part, unicodedata.normalize("NFC", part), unicodedata.normalize("NFD", part)]
+                forms = [part, *(os.fsdecode(unicodedata.normalize(form, part).encode()) for form in ("NFC", "NFD"))]
                 path = next(filter(os.path.lexists, (os.path.join(path, form) for form in forms)), "\0")
         if os.path.lexists(path):
             return path
