@@ -34,7 +34,7 @@ def main() -> None:
 
     mels, lengths = acoustic_model()
     with Vocoder.load(args.model) as voice:
-        # Without `lengths` the padding would be spoken too, and zeros are very loud in a log mel.
+        # Without `lengths` the padding would be spoken too, as silence.
         audios = voice.synthesize_batch(mels, lengths=lengths)
         for index, audio in enumerate(audios):
             path = args.folder / f"utterance-{index}.wav"

@@ -111,6 +111,7 @@ def test_a_table_as_the_csv_module_writes_it(vocoder, name, delimiter, header):
         ("list.csv", 'a.npy,"Two\r\nlines"\r\nb.npy,x'),
         ("list.csv", 'a.npy|"An open quote\nb.npy|closed"'),
         ("list.txt", "Hello\r|a.npy\nBye\r|b.npy\n"),
+        ("list.txt", '"An open quote|a.npy\nclosed"|b.npy'),
         ("list.txt", "a.npy\rb.npy\r"),
     ],
 )

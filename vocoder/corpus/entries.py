@@ -180,7 +180,7 @@ def _leaves(contents: Any) -> Iterator[Leaf]:
 
 def _has_names(value: Any) -> bool:
     """`np.savez` numbers the arrays that it is given no names for."""
-    return isinstance(value, dict) and list(value) != [f"arr_{index}" for index in range(len(value))]
+    return isinstance(value, dict) and any(key != f"arr_{index}" for index, key in enumerate(value))
 
 
 def _is_array(value: Any) -> bool:

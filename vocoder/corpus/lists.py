@@ -1,6 +1,7 @@
 """Lists of files: plain ones, toolkits' tables, and Kaldi's .scp. docs/command-line.md states how a row is read."""
 
 import csv
+import itertools
 import os
 import re
 import unicodedata
@@ -48,7 +49,7 @@ def read_list(path: str, suffixes: Suffixes, tally: Tally) -> Iterator[Listed]:
         row, where = rows[number], f"line {number} of {path}"
         if isinstance(listed, InputError) and row.startswith("#"):
             continue
-        if number in headings:
+        if number in headings:  # only the last, and only if it has columns, is sure to be a header
             if number != header or not re.search(f"[{_DELIMITERS}]", row):
                 tally.leave_out(where, "a heading, or missing")
         elif isinstance(listed, InputError):
@@ -87,9 +88,9 @@ def _named_by(row: str, folder: str, suffixes: Suffixes) -> str:
     if path := _find(_unquoted(row.rstrip(_DELIMITERS)), folder, ""):
         return path
     folders = [folder, "", *([os.path.join(folder, "mels")] if "|linear-" in row else [])]  # as in Rayhane's train.txt
-    for delimiter in _DELIMITERS:
-        fields = [_unquoted(field) for field in next(csv.reader([row], delimiter=delimiter, skipinitialspace=True))]
-        paths = {field: _find(field, *folders) for field in fields}
+    for delimiter, quote in itertools.product(_DELIMITERS, ('"', None)):  # a transcript may leave a quote open
+        (fields,) = csv.reader([row], delimiter=delimiter, quotechar=quote, skipinitialspace=True)
+        paths = {field: _find(field, *folders) for field in map(_unquoted, fields)}
         if files := [field for field, path in paths.items() if path and not os.path.isdir(path)]:
             # A field that ends as an input does counts even if it is missing, so that no other is taken in its place.
             ending = ([field for field in paths if field.lower().endswith(ends)] for ends in suffixes)
