@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from vocoder.arrays import as_array
 from vocoder.audio import resample
 from vocoder.errors import require
-from vocoder.mel.arrays import FRAMES_FIRST
-from vocoder.mel.batches import split_batch
-from vocoder.mel.intake import MelStream
+from vocoder.intake.arrays import FRAMES_FIRST
+from vocoder.intake.batches import split_batch
+from vocoder.intake.mels import MelStream
 from vocoder.model.limits import MAX_SAMPLE_RATE, check_integer
 from vocoder.model.recipes import RecipeLike, find_recipe
 from vocoder.vocoder import Vocoder
@@ -81,9 +81,9 @@ class VocoderModule(nn.Module):
 
     def _speak_batch(self, batch: np.ndarray, lengths: Any) -> tuple[np.ndarray, list[int]]:
         model, recipe = self.voice.engine.model, self._options["recipe"]
-        mels = [mel for mel, _ in split_batch(model, batch, lengths=lengths, layout=self._layout, recipe=recipe)]
-        if lengths is None:  # SpeechT5 pads with zeros, which are very loud, and keeps the lengths to itself
-            mels = [mel[: len(np.trim_zeros(mel.any(1), "b"))] for mel in mels]
+        mels = split_batch(model, batch, lengths=lengths, layout=self._layout, recipe=recipe)
+        if lengths is None:  # SpeechT5 pads with zeros, which need not be spoken, and keeps the lengths to itself
+            mels = [mel[: len(np.trim_zeros(np.asarray(mel.any(1)), "b"))] for mel in mels]
         spoken = self.voice.synthesize_batch(mels, layout=FRAMES_FIRST, **self._options)
         audios = [self._at_rate(audio, len(mel)) for audio, mel in zip(spoken, mels, strict=True)]
         counts = [len(audio) for audio in audios]

@@ -18,6 +18,7 @@ from vocoder.evaluation.measures import score
 from vocoder.evaluation.pairing import Pair
 from vocoder.evaluation.report import Scores, badness
 from vocoder.model.recipes import RECIPES
+from vocoder.results import has_mark
 
 RATE = 22_050
 
@@ -153,6 +154,7 @@ def test_any_clip_can_be_plotted_under_any_name(evaluate, name, start):
     soundfile.write(odd := b"$\\x$ \xff.wav", np.zeros(20), RATE)
     status, _, errors = evaluate(os.fsdecode(odd), "--plot", name)
     assert (status, len(errors)) == (0, 1) and Path(name).read_bytes().startswith(start)
+    assert has_mark(name, "evaluate")
 
 
 @pytest.mark.parametrize("target", ["rec/a.wav", "list.txt", "tiny.safetensors"])
@@ -160,7 +162,7 @@ def test_the_plot_never_replaces_an_input(vocoder, target):
     Path("list.txt").write_text("rec\n")
     os.symlink(target, "link.png")
     before = Path(target).read_bytes()
-    for name in (target, "link.png"):
-        status, _, (error,) = vocoder("evaluate", "list.txt", "--plot", name, *ON_CPU)
-        assert status == 2 and "would replace the input" in error
+    for name, words in ((target, ".png"), ("link.png", "overwrite the input")):
+        status, _, (error,) = vocoder("evaluate", "list.txt", "--plot", name, "--overwrite", *ON_CPU)
+        assert status == 2 and words in error
     assert Path(target).read_bytes() == before

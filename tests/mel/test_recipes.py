@@ -13,9 +13,9 @@ from tests.mel.makers import Script, babble
 from tests.mel.samples import mel_in, model_for, some_stats, syllables
 from vocoder import InputError, Recipe, VocoderWarning
 from vocoder.engine.matching import Matcher, Matching
+from vocoder.intake.mels import MelStream, read_mel
 from vocoder.mel.analysis import analyse
 from vocoder.mel.bands import peak_gain
-from vocoder.mel.intake import MelStream, read_mel
 from vocoder.model.recipes import RECIPES, find_recipe, spell_changes
 
 AT_16K = "parallel-wavegan,sample_rate=16000,n_fft=400,window_length=400,hop=160"
@@ -41,6 +41,16 @@ def test_a_file_has_tacotron2s_defaults_takes_changes_and_is_read_again(tmp_path
     assert find_recipe(f"{path},fmax=7600") == Recipe(name="custom,fmax=7600", fmin=50, fmax=7600)
     path.write_text('{"fmin": 125}')
     assert find_recipe(path) == Recipe(fmin=125)
+
+
+def test_a_file_that_is_called_after_a_recipe_changes_that_one(tmp_path):
+    (path := tmp_path / "mine.json").write_text('{"name": "coqui", "fmin": 50}')
+    assert find_recipe(path) == find_recipe("coqui,fmin=50")
+
+
+def test_no_fmax_is_half_the_rate(tmp_path):
+    (path := tmp_path / "mine.json").write_text('{"fmax": null, "sample_rate": 24000}')
+    assert (find_recipe(path).fmax, find_recipe("hifigan,fmax=none").fmax) == (12_000, 11_025)
 
 
 @pytest.mark.parametrize(
