@@ -14,7 +14,7 @@ from vocoder import __version__
 from vocoder.cli.messages import plain_warnings, report, say
 from vocoder.errors import InputError, VocoderError
 
-COMMANDS = ("synth", "mel", "recipe", "convert", "info", "dump", "bench", "train", "evaluate")
+COMMANDS = ("synth", "serve", "mel", "recipe", "convert", "info", "dump", "bench", "train", "evaluate")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
