@@ -37,7 +37,7 @@ install_cuda_if_possible() {
 
 # Changes whenever an install would give something else.
 fingerprint() {
-  { echo "$root"; cat "$root"/{setup.cfg,setup.py,pyproject.toml} "$root"/kernels/cpu/*; } | cksum
+  { echo "$root" "${VOCODER_NO_KERNEL:-}"; cat "$root"/{setup.cfg,setup.py,pyproject.toml} "$root"/kernels/cpu/*; } | cksum
   compgen -G "$root/vocoder/cpu/_kernel*.so" || true
 }
 

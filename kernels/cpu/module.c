@@ -1,5 +1,4 @@
 // The Python module: picks an instruction set, and deals tasks out to threads with the GIL released.
-#define Py_LIMITED_API 0x030A0000
 #include <Python.h>
 
 #include "kernel.h"
