@@ -48,7 +48,7 @@ class Listener:
     def open(self, source: Any) -> Iterator[Any]:
         """The pieces of a source that is not asynchronous. A whole mel is checked now, and needs none."""
         if hasattr(source, "__array__") and getattr(source, "dtype", None) != np.dtype(object):
-            self._pushes = self._cut([Mel(self._model, source, **self._reading)], last=True)
+            self._pushes = _cut([Mel(self._model, source, **self._reading)], self._push_frames, last=True)
             return iter(())
         if not isinstance(source, str | bytes | os.PathLike | Mapping):
             try:
@@ -60,9 +60,9 @@ class Listener:
 
     def feed(self, piece: Any) -> None:
         if piece is END:
-            self._pushes = self._cut([self._intake.finish()], last=True)
+            self._pushes = _cut([self._intake.finish()], self._push_frames, last=True)
         else:
-            self._pushes = self._cut(map(self._intake.push, self._parts(piece)), last=False)
+            self._pushes = _cut(map(self._intake.push, self._parts(piece)), self._push_frames, last=False)
 
     def poll(self) -> np.ndarray | Need:
         utterance, call = self._utterance, self.call
@@ -113,12 +113,6 @@ class Listener:
             return True
         return False
 
-    def _cut(self, mels: Iterable[Mel | np.ndarray], *, last: bool) -> Iterator[tuple[np.ndarray, bool]]:
-        count = self._push_frames
-        for mel in mels:
-            for start in range(0, max(len(mel), 1), count):
-                yield mel[start : start + count], last and start + count >= len(mel)
-
     def _parts(self, piece: Any) -> Iterable[np.ndarray]:
         """Views of a long piece, so that it is never converted whole. An axis this long can only be time."""
         array, step = as_array(piece, "a piece of the mel"), max(_LONG_PIECE, self._model.bins)
@@ -126,3 +120,10 @@ class Listener:
             return (array,)
         axis = int(np.argmax(array.shape))
         return np.split(array, range(step, array.shape[axis], step), axis)
+
+
+def _cut(mels: Iterable[Mel | np.ndarray], count: int, *, last: bool) -> Iterator[tuple[np.ndarray, bool]]:
+    """Not a method: a generator that held its listener would keep a closed stream's mel until a collection."""
+    for mel in mels:
+        for start in range(0, max(len(mel), 1), count):
+            yield mel[start : start + count], last and start + count >= len(mel)
