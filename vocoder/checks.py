@@ -10,16 +10,16 @@ import numpy as np
 from vocoder.engine import sampling
 from vocoder.engine.backend import Arrays
 from vocoder.engine.coding import decode
+from vocoder.engine.int8_reference import reference_for
 from vocoder.engine.matching import Matcher, Matching
 from vocoder.engine.options import Sampling
-from vocoder.engine.reference import ReferenceBackend
 from vocoder.errors import VocoderError
 from vocoder.model import Model, Sampler
 from vocoder.scheduler.engine import Engine, predict
 from vocoder.scheduler.utterance import Utterance
 
-# The error's norm over the reference's.
-TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 5e-3}
+# The error's norm over the reference's. An engine in int8 is held to the reference in int8.
+TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 5e-3, "int8": 1e-5}
 MATCHED_TOLERANCE = 1e-4  # float32 transforms, on bands up to 100 dB apart
 _SCATTER = 0x9E37_79B9_7F4A_7C15  # makes seeds that use all 64 bits
 
@@ -90,7 +90,7 @@ def check_engine(
     samples, audio, last_outputs = run_in_uneven_chunks(engine, samplings, mels, steps)
     worst = 0.0
     for index in np.unique(np.linspace(0, len(mels) - 1, inspected).astype(int)).tolist():
-        with Engine(ReferenceBackend(model, 1)) as reference:
+        with Engine(reference_for(model, precision)) as reference:
             wanted = predict(reference, samplings[index], mels[index], samples[index])
         error = relative_error(predict(engine, samplings[index], mels[index], samples[index]), wanted)
         if index == len(mels) - 1:

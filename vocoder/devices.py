@@ -7,8 +7,8 @@ import warnings
 from vocoder.cpu.kernel import why_unusable
 from vocoder.cuda.presence import gpu_present, start_context
 from vocoder.engine.backend import Backend
+from vocoder.engine.int8_reference import reference_for
 from vocoder.engine.options import check_options
-from vocoder.engine.reference import ReferenceBackend
 from vocoder.errors import VocoderError, VocoderWarning
 from vocoder.model import Model
 from vocoder.scheduler.engine import Engine
@@ -17,20 +17,26 @@ log = logging.getLogger("vocoder")
 
 
 def open_engine(
-    model: Model, *, device: str = "auto", precision: str = "auto", max_streams: int | None = None, gpu: int = 0
+    model: Model,
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    max_streams: int | None = None,
+    threads: int | None = None,
+    gpu: int = 0,
 ) -> Engine:
-    """`gpu` is the one that "auto" and "cuda" mean."""
-    check_options(device, precision, max_streams)
+    """`gpu` is the one that "auto" and "cuda" mean. `threads` are the CPU kernel's, and so is int8."""
+    check_options(device, precision, max_streams, threads)
     if device == "reference":
-        return Engine(_reference(model, max_streams))
+        return Engine(_reference(model, precision, max_streams))
     if device.startswith("cuda"):
         return _gpu_engine(model, f"cuda:{gpu}" if device == "cuda" else device, precision, max_streams)
-    if device == "auto" and gpu_present():
+    if device == "auto" and precision != "int8" and gpu_present():
         try:
             return _gpu_engine(model, f"cuda:{gpu}", precision, max_streams)
         except VocoderError as error:
             log.warning("Running on the CPU, because the GPU cannot be used: %s", error)
-    return Engine(_cpu_backend(model, precision, max_streams))
+    return Engine(_cpu_backend(model, precision, max_streams, threads))
 
 
 def warm_up(device: str) -> None:
@@ -43,7 +49,7 @@ def warm_up(device: str) -> None:
 def streams_for(model: Model, device: str, precision: str, utterances: int, samples: int) -> int | None:
     """The `max_streams` that would end so many utterances of so many samples soonest. None for the default."""
     check_options(device, precision, None)
-    if device in ("cpu", "reference") or not gpu_present():
+    if device in ("cpu", "reference") or precision == "int8" or not gpu_present():
         return None
     from vocoder.cuda.sizing import streams_for_job
 
@@ -59,7 +65,7 @@ def _gpu_engine(model: Model, device: str, precision: str, max_streams: int | No
     return PersistentWaveNet(model, device=device, precision=precision, max_streams=max_streams)
 
 
-def _cpu_backend(model: Model, precision: str, max_streams: int | None) -> Backend:
+def _cpu_backend(model: Model, precision: str, max_streams: int | None, threads: int | None) -> Backend:
     if reason := why_unusable():
         warnings.warn(
             f"the CPU kernel {reason}, so the far slower NumPy reference runs; install a C compiler (GCC or Clang) and "
@@ -67,11 +73,11 @@ def _cpu_backend(model: Model, precision: str, max_streams: int | None) -> Backe
             VocoderWarning,
             stacklevel=4,  # the caller of Vocoder.load
         )
-        return _reference(model, max_streams)
+        return _reference(model, precision, max_streams)
     from vocoder.cpu.backend import CpuBackend
 
-    return CpuBackend(model, precision, max_streams)
+    return CpuBackend(model, precision, max_streams, threads=threads)
 
 
-def _reference(model: Model, max_streams: int | None) -> Backend:
-    return ReferenceBackend(model, max_streams or 4)
+def _reference(model: Model, precision: str, max_streams: int | None) -> Backend:
+    return reference_for(model, precision, max_streams or 4)

@@ -10,8 +10,8 @@ import numpy as np
 from vocoder.checks import TOLERANCES, relative_error, wrong_draws
 from vocoder.engine import sampling
 from vocoder.engine.backend import Arrays, Buffer
+from vocoder.engine.int8_reference import reference_for, stored_weights
 from vocoder.engine.options import Sampling
-from vocoder.engine.reference import ReferenceBackend
 from vocoder.errors import VocoderError
 from vocoder.files import PathLike, replacing
 from vocoder.model import Model
@@ -82,7 +82,8 @@ def write_dump(buffers: Buffers, path: PathLike) -> None:
 
 def changed_weights(model: Model, buffers: Buffers) -> Iterator[Difference]:
     """The tensors that are not the file's, in the order in which a mel meets them, and then the derived ones."""
-    for name, wanted in model.tensors().items():
+    quantised = stored_weights(model) if any(buffer.stored_as == "int8" for buffer in buffers.values()) else {}
+    for name, wanted in (model.tensors() | quantised).items():
         if name not in buffers:
             if not name.startswith(("stats", "decoder.", "envelope")):  # an engine may leave those to the host
                 yield Difference(name, "is missing from the dump")
@@ -96,10 +97,10 @@ def first_wrong_step(engine: Engine, options: Sampling, mel: np.ndarray, trace: 
     if not len(trace.samples):
         return None
     tolerance = TOLERANCES[engine.precision]
-    judge = _Judge(engine.model, options, mel, ONE_STEP_SLACK * tolerance)
+    judge = _Judge(engine, options, mel, ONE_STEP_SLACK * tolerance)
     found = judge.first_difference(trace)
     if found is None and relative_error(trace.outputs, judge.outputs) >= tolerance:  # a little wrong throughout
-        judge = _Judge(engine.model, options, mel, tolerance)
+        judge = _Judge(engine, options, mel, tolerance)
         found = judge.first_difference(trace)
     if found is None:
         return None
@@ -118,9 +119,10 @@ def first_wrong_step(engine: Engine, options: Sampling, mel: np.ndarray, trace: 
 class _Judge:
     outputs: np.ndarray  # the reference's, for the last trace
 
-    def __init__(self, model: Model, options: Sampling, mel: np.ndarray, limit: float) -> None:
+    def __init__(self, engine: Engine, options: Sampling, mel: np.ndarray, limit: float) -> None:
+        model = engine.model
         self._model, self._options, self._mel, self._limit = model, options, mel, limit
-        self._reference, self._bands = Engine(ReferenceBackend(model, 1)), model.network.bands
+        self._reference, self._bands = Engine(reference_for(model, engine.precision)), model.network.bands
         layers = range(model.network.shape.L)
         per_layer = (f"layers.{layer}.{part}" for layer in layers for part in ("input", "history", "gated"))
         self._order = ("conditioning", *per_layer, "skip", "outputs")
@@ -193,9 +195,9 @@ def _compare_weights(
 
 
 def _is_stored(buffer: Buffer, wanted: np.ndarray) -> np.ndarray:
-    """Exactly: a change of one bit in one weight fails."""
+    """Exactly: a change of one bit in one weight fails. Integers are compared by what they stand for."""
     with np.errstate(over="ignore"):
-        return np.asarray(buffer.values == wanted.astype(buffer.stored_as))
+        return np.asarray(buffer.values == (wanted if buffer.stored_as == "int8" else wanted.astype(buffer.stored_as)))
 
 
 def _changed_folds(model: Model, buffers: Buffers) -> Iterator[Difference]:

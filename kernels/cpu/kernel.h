@@ -1,36 +1,49 @@
 // The CPU kernel's data. vocoder/cpu/kernel.py mirrors these structures, and Python owns all the memory behind them.
 //
 // Weights are shared and read-only. A slot's state belongs to the one task that names it. Each thread has its own
-// scratch and its own tasks, so threads meet only when they are joined (but see partner.h).
+// scratch and its own tasks, so threads meet only when they are joined.
 //
-// Every output of a product is one chain of multiply-adds in the order of its inputs, however many rows share the
-// pass over the weights. That is why chunks, batches and threads cannot change a stream's bits.
+// Every sum is taken in one fixed order, however many rows share the pass over the weights. That is why chunks,
+// batches and threads cannot change a stream's bits.
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
 enum {
-  PANEL = 64,  // outputs that a matrix keeps side by side; every vector that a product writes is padded to this
-  GROUP = 16,  // the most streams that share a pass over the weights
-  BLOCK = 48,  // rows (streams x steps) whose conditioning and past taps are computed together
+  PANEL = 64,       // outputs that a matrix keeps side by side; every vector that a product writes is padded to this
+  WIDEST = 16,      // floats in the widest vector of any version
+  GROUP = 16,       // the most streams that share a pass over the weights
+  BLOCK = 48,       // the most rows (streams x steps) whose conditioning and past taps are computed together
   MAX_STAGES = 64,  // of a model, as in vocoder/model/limits.py
+  MAX_TAPS = 16,    // of an interpolator, as in vocoder/engine/int8.py
+  MAX_THREADS = 256,
 };
 
 typedef int64_t Int;
 
-static inline Int padded(Int count) { return (count + PANEL - 1) / PANEL * PANEL; }
+static inline Int round_up(Int count, Int unit) { return (count + unit - 1) & -unit; }  // to a power of two
+static inline Int padded(Int count) { return round_up(count, PANEL); }
 static inline Int least(Int a, Int b) { return a < b ? a : b; }
 static inline Int most(Int a, Int b) { return a > b ? a : b; }
+static inline Int within(Int value, Int low, Int high) { return most(low, least(value, high)); }
+
+// UNFUSED is float32 whose products are rounded before they are added, as NumPy can do too.
+enum { FLOAT32, FLOAT16, UNFUSED, INT8 };
 
 typedef struct {
-  const char *weights;  // [padded(outputs) / PANEL][inputs][PANEL]
+  const char *weights;  // [padded(outputs) / PANEL] panels, each [inputs][PANEL] floats or an IntegerPanel
   const float *bias;    // [padded(outputs)], or null
-  Int outputs, inputs;
-  Int itemsize;  // 2 for float16, 4 for float32
+  Int outputs, inputs, format;
 } Matrix;
 
-// What a stage's weights hold. Only a dense stage's can be float16.
+typedef struct {
+  float scales[PANEL];
+  int32_t starts[PANEL];  // of the sums: they cancel the version's `input_offset`
+  int8_t weights[];       // [round_up(inputs, WIDEST) / 4][PANEL][4]
+} IntegerPanel;
+
+// What a stage's weights hold. Only a dense stage's can be other than float32.
 enum {
   DENSE,    // [U][taps] matrices
   GROUPED,  // [U][taps][inputs of a group][outputs]
@@ -45,13 +58,10 @@ typedef struct {
 } Stage;
 
 typedef struct {
-  // The model's stages and the layers' conditioning matrices, which make one more. The last stage gives each layer's
-  // gate, biased: [L][padded(2H)]. There are none if the conditioning arrives projected.
   const Stage *stages;
-  Int count;
-  // If the model's last stage is SHARED it commutes with those matrices, which then run before it, at its inputs'
-  // rate. This is that stage at its own width, to report the conditioning vector with; otherwise null.
-  const Stage *commuted;
+  Int count;          // 0 if the conditioning arrives projected
+  Int interpolates;   // whether the last stage is a linear SHARED one, which then runs after the projection
+  Matrix projection;  // all the layers' conditioning matrices; its outputs are [L][padded(2H)]
 } Conditioner;
 
 typedef struct {
@@ -79,31 +89,104 @@ typedef struct {
   Sampler sampler;
   Conditioner conditioner;
   double residual_scale;
-  Int embedding_tanh;
+  Int embedding_tanh, int8;
+  Int block;                                // rows, up to BLOCK
   Int conditioning, skip, outputs, recent;  // offsets into a slot's state; the E recent samples are NaN for none
-  Int window;                               // the most steps in a task
 } Network;
 
-// As in vocoder/engine/backend.py. Samples are int32 classes or float32 scalars.
+// A causal filter. Its `count - 1` latest inputs are kept at the offset `tail` of a slot's state.
+typedef struct {
+  const float *taps;  // the oldest input's first; null if there is no filter
+  Int count, tail;
+} Filter;
+
+typedef struct {
+  const float *table;  // [A], or null
+  Filter synthesis;    // [count][WIDEST]: see `join_bands`
+  Filter mlsa;
+  double mu, emphasis, gain;
+  Int emphasised;  // the offset of a double in a slot's state: the de-emphasis's last output
+} Decoder;
+
+// These three hold the constants of vocoder/engine/frames.py, envelope.py and matching.py.
+typedef struct {
+  const float *slope, *intercept;  // [padded(bins)]
+  Int bins, logarithm, power;
+  double floor, lowest, highest;
+} Levels;
+
+typedef struct {
+  Matrix filters;  // from a frame's magnitudes to its taps; with no weights if the model has no envelope
+  Int centre, tail;
+  double silence, bound;
+} Envelope;
+
+typedef struct {
+  const int32_t *starts, *columns;  // a row's entries lie from its start to the next row's
+  const float *weights;
+} Sparse;
+
+// See hartley.h.
+typedef struct {
+  const float *roots;     // [2][size]: the real and the imaginary parts of exp(-2 pi i n / size)
+  const float *twiddles;  // [passes of radix 2][2][size / 2]
+  const int32_t *places;  // [size]: where the passes leave each frequency
+  Int size;
+} Transform;
+
+typedef struct {
+  const float *taper, *fade;  // [length]; null without mel matching
+  Sparse bands, spread;
+  Transform transform;
+  Int start, length, lag, delay, held;
+  Int samples, mean;  // offsets into a slot's state: the `held` newest samples, and a double for their DC
+  double dc_rate, epsilon, addend, most_gain;
+} Matcher;
+
+// All that lies between the network's samples and the audio.
+typedef struct {
+  Decoder decoder;
+  Levels levels;
+  Envelope envelope;
+  Matcher matcher;
+  Int hop, priming;
+} Finisher;
+
+typedef struct {
+  Network network;
+  Finisher finisher;
+} Program;
+
+enum { AUDIBLE = 16, PRIMING = 32, LAST = 128 };
+
+// Its fields and those flags are explained in vocoder/engine/backend.py. Samples are int32 classes or float32 scalars.
 typedef struct {
   float *state;
   const float *mel;
   const void *forced;
   const float *uniforms;
   void *samples;
-  float *outputs;
-  Int frames, offset, steps, priming, position, sample, speaker;
+  float *outputs, *audio;
+  Int frames, offset, steps, flags, position, sample, speaker, heard;
   uint64_t seed;
   double temperature;
   Int failed;  // set if an output was not finite
 } Task;
 
-// What a thread calls, compiled once for each instruction set.
+// The kernel, compiled for one instruction set. Python packs the weights as `halves` and `input_offset` say.
 typedef struct {
-  int halves;  // whether it reads float16 matrices
-  Int (*scratch_floats)(const Network *network, Int streams);
-  // `tasks` are longest first, and no more than `scratch` was sized for.
-  void (*advance)(const Network *network, Task *const *tasks, Int count, int spare_core, float *scratch);
-} Routines;
+  const char *name;
+  int (*runs_here)(void);
+  int halves;        // whether it reads float16 matrices
+  int input_offset;  // what it adds to an int8 input, if its instructions want that unsigned
+  Int (*scratch_floats)(const Program *program, Int streams, Int steps);
+  // `tasks` are longest first, and no more or longer than `scratch` was sized for.
+  void (*advance)(const Program *program, Task *const *tasks, Int count, float *scratch);
+} Version;
 
-extern const Routines portable_routines, avx2_routines;
+extern const Version portable_version, avx2_version, avx512_version, neon_version;
+extern const Version *const versions[];  // those of this build, fastest first, and then null
+
+// Does the tasks, which are longest first. Each thread has `stride` floats of the scratch.
+void run_tasks(const Version *version, const Program *program, Task *tasks, Int count, Int threads, float *scratch,
+               Int stride);

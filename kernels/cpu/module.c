@@ -1,96 +1,33 @@
-// The Python module: picks an instruction set, and deals tasks out to threads with the GIL released.
+// The Python module. It names a version by its place in `VERSIONS`, and everything else by its address.
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
 
 #include "kernel.h"
-#include "thread.h"
-
-enum { MAX_THREADS = 256 };
-
-#ifdef __x86_64__
-#include <cpuid.h>
-
-static const Routines *best_routines(void) {
-  unsigned eax, ebx, ecx, edx;
-  const int f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;  // which older compilers cannot name
-  return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &avx2_routines : &portable_routines;
-}
-#else
-static const Routines *best_routines(void) { return &portable_routines; }
-#endif
-
-static const Routines *best;
-
-// One thread's tasks: every `threads`-th from `first` on.
-typedef struct {
-  const Routines *routines;
-  const Network *network;
-  Task *tasks;
-  Int count, first, threads;
-  float *scratch;
-  pthread_t thread;
-  int started, spare_core;
-} Share;
-
-static void *do_share(void *argument) {
-  const Share *share = argument;
-  Int next = share->first, left = (share->count - next + share->threads - 1) / share->threads;
-  for (Int groups = (left + GROUP - 1) / GROUP; groups; groups--) {
-    Task *tasks[GROUP];
-    const Int count = left / groups;
-    for (Int s = 0; s < count; s++, next += share->threads) tasks[s] = &share->tasks[next];
-    share->routines->advance(share->network, tasks, count, share->spare_core, share->scratch);
-    left -= count;
-  }
-  return NULL;
-}
-
-static void do_shares(Share *shares, Int threads) {
-  for (Int i = 1; i < threads; i++) shares[i].started = start_thread(&shares[i].thread, do_share, &shares[i]);
-  for (Int i = 0; i < threads; i++) {
-    if (shares[i].started) pthread_join(shares[i].thread, NULL);
-    else do_share(&shares[i]);
-  }
-}
 
 static PyObject *run(PyObject *module, PyObject *arguments) {
-  unsigned long long network, tasks, scratch;
-  long long count, threads, stride;
-  int spare_core, portable;
-  if (!PyArg_ParseTuple(arguments, "KKLKLLpp", &network, &tasks, &count, &scratch, &stride, &threads, &spare_core,
-                        &portable)) {
+  unsigned long long program, tasks, scratch;
+  long long version, count, threads, stride;
+  if (!PyArg_ParseTuple(arguments, "LKKLLKL", &version, &program, &tasks, &count, &threads, &scratch, &stride)) {
     return NULL;
   }
-  threads = least(least(threads, count), MAX_THREADS);
-  Share shares[MAX_THREADS];
-  for (Int i = 0; i < threads; i++) {
-    shares[i] = (Share){
-        .routines = portable ? &portable_routines : best,
-        .network = (const Network *)(uintptr_t)network,
-        .tasks = (Task *)(uintptr_t)tasks,
-        .count = count,
-        .first = i,
-        .threads = threads,
-        .scratch = (float *)(uintptr_t)scratch + i * stride,
-        .spare_core = spare_core,
-    };
-  }
   Py_BEGIN_ALLOW_THREADS
-  do_shares(shares, threads);
+  run_tasks(versions[version], (const Program *)(uintptr_t)program, (Task *)(uintptr_t)tasks, count, threads,
+            (float *)(uintptr_t)scratch, stride);
   Py_END_ALLOW_THREADS
   return Py_BuildValue("");
 }
 
 static PyObject *scratch_floats(PyObject *module, PyObject *arguments) {
-  unsigned long long network;
-  long long streams;
-  if (!PyArg_ParseTuple(arguments, "KL", &network, &streams)) return NULL;
-  return PyLong_FromLongLong(best->scratch_floats((const Network *)(uintptr_t)network, least(streams, GROUP)));
+  unsigned long long program;
+  long long version, streams, steps;
+  if (!PyArg_ParseTuple(arguments, "LKLL", &version, &program, &streams, &steps)) return NULL;
+  const Int floats = versions[version]->scratch_floats((const Program *)(uintptr_t)program, streams, steps);
+  return PyLong_FromLongLong(floats);
 }
 
 static PyMethodDef methods[] = {
-    {"run", run, METH_VARARGS, "Does the tasks, which are longest first."},
-    {"scratch_floats", scratch_floats, METH_VARARGS, "What one thread needs for so many streams."},
+    {"run", run, METH_VARARGS, "Does the tasks, which are longest first, with the GIL released."},
+    {"scratch_floats", scratch_floats, METH_VARARGS, "What one thread needs for so many streams and steps."},
     {NULL, NULL, 0, NULL},
 };
 
@@ -98,16 +35,26 @@ static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, .m_name = "vocoder.cpu._kernel", .m_size = -1, .m_methods = methods,
 };
 
+static int add_versions(PyObject *module) {
+  PyObject *list = PyList_New(0);
+  int failed = !list;
+  for (const Version *const *next = versions; *next && !failed; next++) {
+    const Version *version = *next;
+    PyObject *row = Py_BuildValue("siii", version->name, version->runs_here(), version->halves, version->input_offset);
+    failed = !row || PyList_Append(list, row) < 0;
+    Py_DecRef(row);
+  }
+  failed = failed || PyModule_AddObjectRef(module, "VERSIONS", list) < 0;
+  Py_DecRef(list);
+  return failed ? -1 : 0;
+}
+
 PyMODINIT_FUNC PyInit__kernel(void) {
-  best = best_routines();
   PyObject *module = PyModule_Create(&definition);
   if (!module) return NULL;
   // Weighted, so that a field moved from one to another shows.
-  const long structure_bytes = sizeof(Stage) + 3 * sizeof(Layer) + 9 * sizeof(Network) + 27 * sizeof(Task);
-  if (PyModule_AddIntConstant(module, "AVX2", best != &portable_routines) < 0 ||
-      PyModule_AddIntConstant(module, "PORTABLE_HALVES", portable_routines.halves) < 0 ||
-      PyModule_AddIntConstant(module, "MAX_THREADS", MAX_THREADS) < 0 ||
-      PyModule_AddIntConstant(module, "STRUCTURE_BYTES", structure_bytes) < 0) {
+  const long structure_bytes = sizeof(Stage) + 3 * sizeof(Layer) + 9 * sizeof(Program) + 27 * sizeof(Task);
+  if (add_versions(module) < 0 || PyModule_AddIntConstant(module, "STRUCTURE_BYTES", structure_bytes) < 0) {
     Py_DecRef(module);
     return NULL;
   }

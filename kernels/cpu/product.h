@@ -1,13 +1,21 @@
 // y += bias + W x, for any number of rows that share one pass over W.
+//
+// A matrix is crossed a strip at a time, which stays in the first cache. Tiles of a few rows cross the strip, with
+// their sums in registers, so all of a tile's bounds are constants once it is inlined.
 #pragma once
 
-#include "vector.h"
+#include "int8.h"
 
 enum {
-  TALLEST = 6,  // rows of a tile: 12 sums, 2 weights and an input fill 16 registers
-  DEPTH = 128,  // inputs of a panel that stay in the first cache while the tiles cross them
+  TALLEST = 6,   // rows of any version's tile
+  DEPTH = 128,   // inputs of a strip of floats. A strip of integers is a whole panel
   AHEAD = 8192,  // bytes from the weights in use to those being fetched; matrices lie in the order of their use
 };
+
+_Static_assert((int)FLOAT_ROWS <= TALLEST && (int)INTEGER_ROWS <= TALLEST, "cross_strip has no case for such a tile");
+
+// Rows of floats, or for an INT8 matrix of Quantised.
+typedef const float *const *Operands;
 
 // Some consecutive inputs of one panel.
 typedef struct {
@@ -16,24 +24,44 @@ typedef struct {
   Int output, input, depth;
 } Strip;
 
-// The sums of a tile stay in registers, so all its bounds are constants once it is inlined.
-INLINE void tile(int itemsize, int rows, int vectors, const Strip *strip, int column, const float *const *x,
-                 float *const *y) {
+INLINE Int item_bytes(Int format) { return format == FLOAT16 ? 2 : 4; }
+
+INLINE Int panel_bytes(Int format, Int inputs) {
+  if (format == INT8) return sizeof(IntegerPanel) + round_up(inputs, WIDEST) * PANEL;
+  return inputs * PANEL * item_bytes(format);
+}
+
+INLINE Int operand_floats(const Matrix *matrix) {
+  return matrix->format == INT8 ? quantised_floats(matrix->inputs) : matrix->inputs;
+}
+
+// The vector as the matrix reads it: itself, or its quantisation, which is put in `room`.
+INLINE const float *operand(const Matrix *matrix, const float *x, float *room) {
+  if (matrix->format != INT8) return x;
+  quantise(x, matrix->inputs, (Quantised *)room);
+  return room;
+}
+
+INLINE void fetch_ahead(const void *weights) { __builtin_prefetch((const char *)((uintptr_t)weights + AHEAD)); }
+
+INLINE void float_tile(int format, int rows, int vectors, const Strip *strip, int column, Operands x, float *const *y) {
+  const Int size = item_bytes(format);
   Vector sums[TALLEST][8];
   UNROLLED for (int v = 0; v < vectors; v++) {
     Vector bias = strip->bias ? load(strip->bias + column + v * LANES) : splat(0);
     UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = load(y[r] + strip->output + column + v * LANES) + bias;
   }
-  const char *weights = strip->weights + column * itemsize;
+  const char *weights = strip->weights + column * size;
 #pragma GCC unroll 2
-  for (Int i = strip->input, end = i + strip->depth; i < end; i++, weights += PANEL * itemsize) {
+  for (Int i = strip->input, end = i + strip->depth; i < end; i++, weights += PANEL * size) {
     // A lone row reads in order, which the processor foresees by itself.
-    if (rows > 1) __builtin_prefetch((const char *)((uintptr_t)weights + AHEAD));
+    UNROLLED for (int line = 0; line < (rows > 1) * vectors * LANES * size; line += 64) fetch_ahead(weights + line);
     // Whichever are fewer, the weights or the inputs, stay in registers while the others pass.
     UNROLLED for (int n = 0; n < rows * vectors; n++) {
       const int r = rows > vectors ? n / vectors : n % rows, v = rows > vectors ? n % vectors : n / rows;
-      const char *from = weights + v * LANES * itemsize;
-      sums[r][v] = multiply_add(itemsize == 2 ? load_halves(from) : load(from), splat(x[r][i]), sums[r][v]);
+      const char *from = weights + v * LANES * size;
+      const Vector w = format == FLOAT16 ? load_halves(from) : load(from);
+      sums[r][v] = format == UNFUSED ? sums[r][v] + w * x[r][i] : multiply_add(w, splat(x[r][i]), sums[r][v]);
     }
   }
   UNROLLED for (int r = 0; r < rows; r++) {
@@ -41,43 +69,89 @@ INLINE void tile(int itemsize, int rows, int vectors, const Strip *strip, int co
   }
 }
 
-// Fewer rows take wider tiles: it takes eight independent sums to hide a multiply-add's latency.
-INLINE void tiles(int itemsize, int rows, const Strip *strip, const float *const *x, float *const *y) {
-  const int vectors = rows == 1 ? 8 : rows <= 3 ? 4 : 2;
-  for (int column = 0; column < PANEL; column += vectors * LANES) tile(itemsize, rows, vectors, strip, column, x, y);
+INLINE void integer_tile(int rows, int vectors, const Strip *strip, int column, Operands x, float *const *y) {
+  const IntegerPanel *panel = (const IntegerPanel *)strip->weights;
+  Ints sums[TALLEST][8];
+  UNROLLED for (int v = 0; v < vectors; v++) {
+    const Ints start = INPUT_OFFSET ? (Ints)load(panel->starts + column + v * LANES) : (Ints){0};
+    UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = start;
+  }
+  const int8_t *weights = panel->weights + 4 * column;
+  Int i = 0;
+  do {
+    UNROLLED for (int n = 0; n < rows * vectors; n++) {
+      const int r = n / vectors, v = n % vectors;
+      sums[r][v] = add_products(sums[r][v], ((const Quantised *)x[r])->bytes + i, weights + 4 * v * LANES);
+    }
+    i += STRIDE, weights += STRIDE * PANEL;
+  } while (i < strip->depth);
+  UNROLLED for (int r = 0; r < rows; r++) {
+    const float input_scale = ((const Quantised *)x[r])->scale;
+    float *to = y[r] + strip->output + column;
+    UNROLLED for (int v = 0; v < vectors; v++) {
+      const Vector scale = load(panel->scales + column + v * LANES) * input_scale;
+      const Vector before = strip->bias ? load(to + v * LANES) + load(strip->bias + column + v * LANES) : load(to + v * LANES);
+      store(to + v * LANES, before + __builtin_convertvector(sums[r][v], Vector) * scale);
+    }
+  }
 }
 
-INLINE void cross_strip(int itemsize, const Strip *strip, const float *const *x, float *const *y, Int count) {
+INLINE int tallest(int format) { return format == INT8 ? INTEGER_ROWS : FLOAT_ROWS; }
+
+INLINE void tiles(int format, int rows, const Strip *strip, Operands x, float *const *y) {
+  if (rows > tallest(format)) __builtin_unreachable();
+  const int vectors = tile_width(format, rows);
+  for (int column = 0; column < PANEL; column += vectors * LANES) {
+    if (format == INT8) integer_tile(rows, vectors, strip, column, x, y);
+    else float_tile(format, rows, vectors, strip, column, x, y);
+  }
+}
+
+INLINE void cross_strip(int format, const Strip *strip, Operands x, float *const *y, Int count) {
+  const Int limit = tallest(format);
   while (count) {
-    Int rows = count <= TALLEST ? count : count < 2 * TALLEST ? (count + 1) / 2 : TALLEST;
+    const Int rows = count <= limit ? count : count < 2 * limit ? (count + 1) / 2 : limit;
     switch (rows) {
-      case 1: tiles(itemsize, 1, strip, x, y); break;
-      case 2: tiles(itemsize, 2, strip, x, y); break;
-      case 3: tiles(itemsize, 3, strip, x, y); break;
-      case 4: tiles(itemsize, 4, strip, x, y); break;
-      case 5: tiles(itemsize, 5, strip, x, y); break;
-      default: tiles(itemsize, TALLEST, strip, x, y);
+      case 1: tiles(format, 1, strip, x, y); break;
+      case 2: tiles(format, 2, strip, x, y); break;
+      case 3: tiles(format, 3, strip, x, y); break;
+      case 4: tiles(format, 4, strip, x, y); break;
+      case 5: tiles(format, 5, strip, x, y); break;
+      default: tiles(format, TALLEST, strip, x, y);
     }
     x += rows, y += rows, count -= rows;
   }
 }
 
-static void add_product(const Matrix *matrix, const float *const *x, float *const *y, Int count) {
+static __attribute__((noinline)) void add_float_product(const Matrix *matrix, Operands x, float *const *y, Int count) {
   Strip strip = {.weights = matrix->weights};
   for (strip.output = 0; strip.output < matrix->outputs; strip.output += PANEL) {
     for (strip.input = 0; strip.input < matrix->inputs; strip.input += DEPTH) {
       strip.depth = least(DEPTH, matrix->inputs - strip.input);
       strip.bias = matrix->bias && !strip.input ? matrix->bias + strip.output : NULL;
-      if (HALVES && matrix->itemsize == 2) cross_strip(2, &strip, x, y, count);
-      else cross_strip(4, &strip, x, y, count);
-      strip.weights += strip.depth * PANEL * matrix->itemsize;
+      if (HALVES && matrix->format == FLOAT16) cross_strip(FLOAT16, &strip, x, y, count);
+      else if (matrix->format == UNFUSED) cross_strip(UNFUSED, &strip, x, y, count);
+      else cross_strip(FLOAT32, &strip, x, y, count);
+      strip.weights += panel_bytes(matrix->format, strip.depth);
     }
   }
 }
 
+static __attribute__((noinline)) void add_integer_product(const Matrix *matrix, Operands x, float *const *y, Int count) {
+  Strip strip = {.weights = matrix->weights, .depth = matrix->inputs};
+  for (; strip.output < matrix->outputs; strip.output += PANEL, strip.weights += panel_bytes(INT8, strip.depth)) {
+    strip.bias = matrix->bias ? matrix->bias + strip.output : NULL;
+    cross_strip(INT8, &strip, x, y, count);
+  }
+}
+
+INLINE void add_product(const Matrix *matrix, Operands x, float *const *y, Int count) {
+  (matrix->format == INT8 ? add_integer_product : add_float_product)(matrix, x, y, count);
+}
+
 // One of several matrices that lie one after another, without a bias.
 INLINE Matrix nth_matrix(Matrix matrix, Int n) {
-  matrix.weights += n * padded(matrix.outputs) * matrix.inputs * matrix.itemsize;
+  matrix.weights += n * (padded(matrix.outputs) / PANEL) * panel_bytes(matrix.format, matrix.inputs);
   matrix.bias = NULL;
   return matrix;
 }

@@ -1,72 +1,98 @@
 // Random numbers and the draws made with them, as vocoder/engine/sampling.py defines them.
 #pragma once
 
-#include <float.h>
-#include <math.h>
+#include "functions.h"
 
-#include "vector.h"
+enum { DRAWN = 64 };  // samples whose random numbers are made together, in vectors
+
+typedef struct {
+  float choice[DRAWN];  // the uniform that picks a class or a component
+  float noise[DRAWN];   // of unit scale
+} Randoms;
 
 // Philox4x32-10, keyed by the seed and counting by sample.
-static void philox_uniforms(uint64_t seed, uint64_t sample, float uniforms[4]) {
-  uint32_t words[4] = {(uint32_t)sample, (uint32_t)(sample >> 32), 0, 0};
-  uint32_t low = (uint32_t)seed, high = (uint32_t)(seed >> 32);
-  for (int round = 0; round < 10; round++, low += 0x9E3779B9, high += 0xBB67AE85) {
-    uint64_t first = (uint64_t)words[0] * 0xD2511F53, second = (uint64_t)words[2] * 0xCD9E8D57;
-    words[0] = (uint32_t)(second >> 32) ^ words[1] ^ low, words[1] = (uint32_t)second;
-    words[2] = (uint32_t)(first >> 32) ^ words[3] ^ high, words[3] = (uint32_t)first;
+static void philox_uniforms(uint64_t seed, uint64_t first_sample, float uniforms[3][DRAWN]) {
+  for (int i = 0; i < DRAWN; i++) {
+    uint32_t a = (uint32_t)(first_sample + i), b = (uint32_t)((first_sample + i) >> 32), c = 0, d = 0;
+    uint32_t low = (uint32_t)seed, high = (uint32_t)(seed >> 32);
+    UNROLLED for (int round = 0; round < 10; round++, low += 0x9E3779B9, high += 0xBB67AE85) {
+      const uint64_t first = (uint64_t)a * 0xD2511F53, second = (uint64_t)c * 0xCD9E8D57;
+      a = (uint32_t)(second >> 32) ^ b ^ low, b = (uint32_t)second;
+      c = (uint32_t)(first >> 32) ^ d ^ high, d = (uint32_t)first;
+    }
+    const uint32_t words[3] = {a, b, c};
+    UNROLLED for (int n = 0; n < 3; n++) uniforms[n][i] = ((float)(int32_t)(words[n] >> 9) + 0.5f) * 0x1p-23f;
   }
-  for (int i = 0; i < 4; i++) uniforms[i] = ((float)(words[i] >> 9) + 0.5f) * 0x1p-23f;
+}
+
+INLINE Vector unit_noise(Int kind, Vector second, Vector third) {
+  if (kind == GAUSSIAN) return square_root(-2 * logarithm(second)) * cosine(third);
+  return clamp(logarithm(second / (1 - second)), 11.5129154f);  // as if the uniform kept 1e-5 from 0 and 1
+}
+
+// For the task's samples from number `first` on. It has `total`.
+static void make_randoms(const Sampler *sampler, const Task *task, Int first, Int total, Randoms *randoms) {
+  float uniforms[3][DRAWN];
+  philox_uniforms(task->seed, (uint64_t)(task->sample + first), uniforms);
+  for (Int i = 0; task->uniforms && i < least(DRAWN, total - first); i++) {
+    for (Int n = 0; n < sampler->draws; n++) uniforms[n][i] = task->uniforms[(first + i) * sampler->draws + n];
+  }
+  copy(randoms->choice, uniforms[0], DRAWN);
+  for (int i = 0; i < DRAWN && sampler->kind != SOFTMAX; i += LANES) {
+    store(randoms->noise + i, unit_noise(sampler->kind, load(uniforms[1] + i), load(uniforms[2] + i)));
+  }
 }
 
 // Of a padded vector.
-static int all_finite(const float *values, Int count) {
-  Mask finite = ~(Mask){0};
-  for (Int i = 0; i < count; i += LANES) finite &= load(values + i) * 0 == 0;
-  for (int lane = 1; lane < LANES; lane++) finite[0] &= finite[lane];
-  return finite[0];
+INLINE int all_finite(const float *values, Int count) {
+  Ints faults = {0};
+  for (Int i = 0; i < count; i += LANES) faults |= load(values + i) * 0 != 0;
+  return !spread_largest(faults & 1)[0];
 }
 
-// The first of the finite `logits` whose cumulative probability exceeds the uniform. `weights` is padded scratch.
-static Int choose_index(const float *logits, Int count, double temperature, double floor, float uniform,
-                        float *weights) {
-  memcpy(weights, logits, count * sizeof(float));
-  for (Int i = count; i % LANES; i++) weights[i] = -INFINITY;
-  Vector peaks = load(weights);
-  for (Int i = LANES; i < count; i += LANES) peaks = choose(load(weights + i) > peaks, load(weights + i), peaks);
-  float peak = peaks[0];
-  for (int lane = 1; lane < LANES; lane++) peak = peaks[lane] > peak ? peaks[lane] : peak;
+INLINE float greatest(const float *values, Int count) {
+  float peak = values[0];
+  Int i = 0;
+  if (count >= 2 * LANES) {
+    Vector peaks = splat(peak);
+    for (; i + LANES <= count; i += LANES) peaks = choose(load(values + i) > peaks, load(values + i), peaks);
+    for (int lane = 0; lane < LANES; lane++) peak = peaks[lane] > peak ? peaks[lane] : peak;
+  }
+  for (; i < count; i++) peak = values[i] > peak ? values[i] : peak;
+  return peak;
+}
 
+// The first of the finite `logits` whose cumulative probability exceeds the uniform. They are read in whole vectors,
+// and `weights` is padded room.
+INLINE Int choose_index(const float *logits, Int count, double temperature, float floor, float uniform, float *weights) {
+  const float peak = greatest(logits, count);
   Int index = 0;
   if (temperature == 0) {
     while (logits[index] != peak) index++;
     return index;
   }
-  const float sharpness = (float)fmin(1 / temperature, FLT_MAX);
+  const float sharpness = temperature > 1 / FLT_MAX ? (float)(1 / temperature) : FLT_MAX;
   for (Int i = 0; i < count; i += LANES) {
-    Vector weight = exp_of_negative((load(weights + i) - peak) * sharpness);
-    store(weights + i, choose(weight < (float)floor, splat(0), weight));
+    const Vector weight = exp_of_negative(at_most(load(logits + i) - peak, 0) * sharpness);
+    store(weights + i, choose(weight < floor, splat(0), weight));
   }
-  double total = 0;
+  double total = 0, sum = 0;
   for (Int i = 0; i < count; i++) total += weights[i];
-  for (double sum = weights[0]; sum <= uniform * total && index < count - 1;) sum += weights[++index];
+  for (Int i = 0; i < count - 1; i++) index += (sum += weights[i]) <= uniform * total;  // no branch to mispredict
   return index;
 }
 
-static double unit_noise(Int kind, const float *uniforms) {
-  if (kind == GAUSSIAN) return sqrt(-2 * log(uniforms[1])) * cos(6.283185307179586 * uniforms[2]);
-  const double margin = 1e-5, uniform = fmin(fmax(uniforms[1], margin), 1 - margin);
-  return log(uniform / (1 - uniform));
-}
+INLINE float bounded(float value, float low, float high) { return value < low ? low : value > high ? high : value; }
 
-// A class or a scalar, from the head's O finite outputs.
-static float draw(const Sampler *sampler, const float *outputs, Int O, double temperature, const float *uniforms,
-                  float *scratch) {
+// A class or a scalar, from one sample's `count` finite outputs.
+INLINE float draw(const Sampler *sampler, const float *outputs, Int count, double temperature, float choice,
+                  float noise, float *room) {
   if (sampler->kind == SOFTMAX) {
-    return (float)choose_index(outputs, O, temperature, sampler->probability_floor, uniforms[0], scratch);
+    return (float)choose_index(outputs, count, temperature, (float)sampler->probability_floor, choice, room);
   }
-  const Int logits = O / 3, components = most(logits, 1);
-  const Int component = logits ? choose_index(outputs, logits, temperature, 0, uniforms[0], scratch) : 0;
-  const float *mean = outputs + logits + component;
-  const double scale = temperature * exp(fmin(fmax(mean[components], sampler->log_scale_floor), 80));
-  return (float)fmin(fmax(*mean + scale * unit_noise(sampler->kind, uniforms), sampler->low), sampler->high);
+  const Int logits = count / 3, components = most(logits, 1);
+  const float *mean = outputs + logits + (logits ? choose_index(outputs, logits, temperature, 0, choice, room) : 0);
+  const float log_scale = bounded(mean[components], (float)sampler->log_scale_floor, INFINITY);
+  const float scale = (float)temperature * expf(log_scale < 80 ? log_scale : 80);
+  return bounded(*mean + scale * noise, (float)sampler->low, (float)sampler->high);
 }

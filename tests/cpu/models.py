@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from vocoder.model import Conditioner, Sampler, Stage
 from vocoder.model.shapes import random_mel, random_model
 
+KINDS = ["softmax", "logistic", "gaussian"]
 # Few are multiples of a vector. The larger cross a panel's 64 outputs and a strip's 128 inputs.
 WIDTHS = st.sampled_from([5, 3, 8, 13, 33, 67, 131])
 
@@ -59,12 +60,22 @@ def stages(draw, inputs, outputs):
 
 
 @st.composite
+def interpolators(draw, width):
+    unfold, taps = draw(st.sampled_from([2, 7])), draw(st.integers(1, 4))
+    weight = np.random.default_rng(taps).standard_normal((unfold, 1, taps, 1), np.float32).repeat(width, 1) / taps
+    edge = draw(st.sampled_from(["zero", "replicate"]))
+    return Stage(weight=weight, groups=width, left=draw(st.integers(0, taps - 1)), edge=edge)
+
+
+@st.composite
 def conditioned_models(draw):
     """One small network behind any conditioner."""
-    widths = draw(st.lists(st.sampled_from([6, 6, 1, 4, 70, 132]), min_size=2, max_size=4))
-    if draw(st.booleans()):
+    widths = draw(st.lists(st.sampled_from([6, 6, 1, 4, 70, 132]), min_size=1, max_size=4))
+    if len(widths) > 1 and draw(st.booleans()):
         widths[-2] = widths[-1]
     chain = [draw(stages(*widths[index : index + 2])) for index in range(len(widths) - 1)]
+    if not chain or draw(st.booleans()):
+        chain.append(draw(interpolators(widths[-1])))
     return with_stages(small_model(L=2, C=widths[-1]), *chain, margin=draw(st.integers(0, 2)))
 
 
@@ -102,3 +113,6 @@ def models(draw, kind):
             high=draw(st.sampled_from([1.0, 0.1])),
         ),
     )
+
+
+any_model = conditioned_models() | st.sampled_from(KINDS).flatmap(models)

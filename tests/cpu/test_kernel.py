@@ -4,14 +4,16 @@ import shutil
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.cpu.models import small_model
-from vocoder import VocoderWarning
+from vocoder import InputError, VocoderWarning
 from vocoder.cpu import _kernel
 from vocoder.cpu.backend import CpuBackend
+from vocoder.cpu.versions import TITLES, usable_versions
 from vocoder.devices import open_engine
 from vocoder.engine.backend import Arrays
 from vocoder.engine.options import Sampling
@@ -27,6 +29,30 @@ def device_opened():
 @pytest.mark.filterwarnings("error")
 def test_the_cpu_device_is_the_kernel():
     assert device_opened() == "cpu"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/cpuinfo")
+def test_the_fastest_version_that_the_processor_has_is_chosen_and_named():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    needs = {"avx512": {"avx512_vnni"}, "avx2": {"avx2", "fma", "f16c"}, "neon": {"asimddp"}, "portable": set()}
+    wanted = [name for name, needed in needs.items() if needed <= flags]
+    assert [version.name for version in usable_versions()] == wanted
+    with open_engine(small_model(), device="cpu") as engine:
+        assert engine.cpu_kernel == wanted[0] and TITLES[wanted[0]] in engine.description
+
+
+def test_an_emulated_processor_gets_neon_only_if_it_has_the_dot_product(arm):
+    _, processes = arm
+    found = {processor: process.versions["neon"].runs_here for processor, process in processes.items()}
+    assert found == {"cortex-a76": 1, "cortex-a72": 0}
+
+
+def test_threads_set_the_cores_and_the_default_streams():
+    with open_engine(small_model(), device="cpu", threads=3) as engine:
+        assert "over 3 cores" in engine.description and engine.slots == 24
+    for threads in (0, 257, 1.5):
+        with pytest.raises(InputError, match="threads must be a whole number from 1 to 256"):
+            open_engine(small_model(), threads=threads)
 
 
 def test_without_the_kernel_the_reference_runs_with_a_warning(monkeypatch):
@@ -52,9 +78,9 @@ def test_other_threads_run_during_a_call():
     """With the GIL held, no thread could see the first sample made and the last not yet."""
     model = random_model(C=0)
     backend = CpuBackend(model, slots=1, threads=1)
-    engine, mel, generate, seen = Engine(backend), random_mel(model, backend.window), backend.generate, False
+    engine, mel, start, seen = Engine(backend), random_mel(model, backend.window), backend.start, False
     filling = [np.zeros(1)]
-    backend.generate = lambda round: filling.append(round.arrays[0].samples) or generate(round)
+    backend.start = lambda round: filling.append(round.arrays[0].samples) or start(round)
     for _ in range(50):
         arrays = Arrays(samples=np.full(len(mel), -1, np.int32))
         thread = threading.Thread(target=run_alone, args=(engine, Sampling(0, 1), mel, len(mel), arrays))

@@ -10,17 +10,20 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+FILES = [f"tests/cpu/test_{name}.py" for name in ("backend", "audio", "int8")]
+PYTEST_ARGUMENTS = [*FILES, "-x", "-s", "-p", "no:cacheprovider", "-k"]
 
-# Each weight gets an allocation of its own and of its exact size, so that reading past one is seen.
+# Each weight and table gets an allocation of its own and of its exact size, so that reading past one is seen.
 RUN_TESTS = """
 import importlib.util, sys
 import numpy, pytest
-import vocoder.cpu.weights
+import vocoder.cpu.memory
 
 spec = importlib.util.spec_from_file_location("vocoder.cpu._kernel", sys.argv[1])
 sys.modules[spec.name] = vocoder.cpu._kernel = importlib.util.module_from_spec(spec)
-vocoder.cpu.weights._adjacent = lambda arrays: {name: numpy.array(array, order="C") for name, array in arrays.items()}
-sys.exit(pytest.main(["tests/cpu/test_backend.py", "-x", "-s", "-p", "no:cacheprovider", "-k", sys.argv[2]]))
+vocoder.cpu.memory.adjacent = lambda arrays: {name: numpy.array(array, order="C") for name, array in arrays.items()}
+vocoder.cpu.memory.aligned_zeros = numpy.zeros
+sys.exit(pytest.main([*sys.argv[2:]]))
 """
 
 
@@ -28,8 +31,8 @@ sys.exit(pytest.main(["tests/cpu/test_backend.py", "-x", "-s", "-p", "no:cachepr
 @pytest.mark.parametrize(
     ("sanitizers", "runtime", "tests"),
     [
-        ("address,undefined,float-cast-overflow", "libasan.so", "not voices_shape"),
-        ("thread", "libtsan.so", "second_core and best"),
+        ("address,undefined,float-cast-overflow", "libasan.so", "not emulated"),
+        ("thread", "libtsan.so", "batch_or_thread and not emulated"),
     ],
     ids=["address-and-undefined", "thread"],
 )
@@ -55,6 +58,16 @@ def test_the_kernel_is_clean(tmp_path, sanitizers, runtime, tests):
         ["gcc", *flags.split(), "-Wall", "-Werror", "-I", include, *sources, "-lm", "-o", library], check=True
     )
 
-    command = [sys.executable, "-c", RUN_TESTS, library, tests]
+    command = [sys.executable, "-c", RUN_TESTS, library, *PYTEST_ARGUMENTS, tests]
+    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[:6000]
+
+
+@pytest.mark.usefixtures("arm")
+def test_the_emulated_neon_version_is_clean():
+    """In the shared memory AddressSanitizer sees only the gaps in the scratch. ThreadSanitizer cannot be emulated."""
+    environment = os.environ | {"ARM_CFLAGS": "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"}
+    tests = "emulated_neon and (references_bits or any_network or decoder or odd)"
+    command = [sys.executable, "-m", "pytest", *PYTEST_ARGUMENTS, tests]
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[:6000]

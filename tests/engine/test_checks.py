@@ -15,14 +15,11 @@ class Faulty(ReferenceBackend):
         super().__init__(model, 2)
         self.precision, self._fault = "float16", fault
 
-    def generate(self, round):
+    def start(self, round):
         if self._fault == "seed":
             round.tasks["seed"] = 99
-        if self._fault == "history":
+        if self._fault == "history" and self.states.get(round.tasks["slot"][0]):
             self.states[round.tasks["slot"][0]]["layers.1.history"][:] = 0
-        return super().generate(round)
-
-    def start(self, round):
         end = super().start(round)
         if self._fault == "audio":
             end().audio[-1:] = np.nan

@@ -1,31 +1,31 @@
 """Runs rounds on the compiled kernel."""
 
-from ctypes import addressof
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from vocoder.cpu import _kernel, kernel
+from vocoder.cpu import kernel, memory
 from vocoder.cpu.cores import usable_cores
-from vocoder.cpu.program import Program, lay_out_state
-from vocoder.cpu.weights import Weights, aligned_zeros
-from vocoder.engine.backend import PRIMING, Arrays, Buffer, Round
-from vocoder.engine.host import HostBackend
+from vocoder.cpu.program import Program
+from vocoder.cpu.versions import TITLES, Version, usable_versions
+from vocoder.engine.backend import FIRST, PRIMING, Arrays, Backend, Buffer, Outcome, Round
+from vocoder.engine.options import MAX_THREADS
 from vocoder.errors import VocoderError
 from vocoder.model import Model
 
 # A call cannot be interrupted, so a thread does about this many multiply-adds in one: a quarter of a second's worth.
-_CALL_BUDGET = 10**10
+_FLOAT_BUDGET, _INTEGER_BUDGET = 10**10, 2 * 10**10
 _WEIGHT_READ_COST = 4  # in multiply-adds, paid once a step however many streams share it
-_LONGEST_WINDOW = 2048
+_LONGEST_WINDOW = 4096
 _STREAMS_A_THREAD = 8  # by default; more gain little
 _DEFAULT_STATE_BYTES = 1 << 30
-_LEAST_SHARED_SKIP = 1 << 16  # weights; with fewer, a second core saves a lone stream less than talking to it costs
-_COPIED_FIELDS = ("frames", "offset", "steps", "position", "sample", "speaker", "seed", "temperature")
+_TASK = np.dtype(kernel.Task)
+_COPIED_FIELDS = ("frames", "offset", "steps", "flags", "position", "sample", "speaker", "heard", "seed", "temperature")
 
 
-class CpuBackend(HostBackend):
-    """`portable` forgoes AVX2 and `threads` overrides the count of cores, so that tests reach every path anywhere."""
+class CpuBackend(Backend):
+    """By default it has a thread for each usable core, and the fastest version that the processor can run."""
 
     def __init__(
         self,
@@ -33,114 +33,108 @@ class CpuBackend(HostBackend):
         precision: str = "auto",
         slots: int | None = None,
         *,
-        portable: bool = False,
         threads: int | None = None,
+        version: Version | None = None,
     ) -> None:
-        super().__init__(model)
-        threads = min(threads or usable_cores(), _kernel.MAX_THREADS)
-        affordable = max(_DEFAULT_STATE_BYTES // (4 * lay_out_state(model)[1]), 1)
-        self._portable = portable or not _kernel.AVX2
-        halves = bool(_kernel.PORTABLE_HALVES) or not self._portable
-        precision = precision if halves else "float32"
-        self.device = "cpu"
+        self._version = version = version or usable_versions()[0]
+        if precision == "auto" and model.suits_int8:
+            precision = "int8"
+        elif precision != "int8" and not version.halves:
+            precision = "float32"
+        self.model, self.device, self.cpu_kernel = model, "cpu", version.name
         self.precision = "float16" if precision == "auto" else precision
-        self.slots = slots or min(_STREAMS_A_THREAD * max(threads, 2), affordable)
-        self._threads = min(threads, self.slots)
-        self._spare_core = threads > 1 and model.network.skip.size >= _LEAST_SHARED_SKIP
-        share = -(-self.slots // self._threads)
-        self.window = _window(model, share)
+        self._budget_steps = (_INTEGER_BUDGET if precision == "int8" else _FLOAT_BUDGET) // _weights_a_step(model)
+        threads = threads or min(usable_cores(), MAX_THREADS)
+        try:
+            self._program = Program(model, precision, version)
+            affordable = max(_DEFAULT_STATE_BYTES // (4 * self._program.state_floats), 1)
+            self.slots = slots or min(_STREAMS_A_THREAD * max(threads, 2), affordable)
+            self._threads = min(threads, self.slots)
+            self._states = _rows(self.slots, self._program.state_floats)
+            self._scratch = _rows(self._threads, self._scratch_floats())
+        except MemoryError:
+            raise VocoderError("not enough memory for so many streams of this model; lower max_streams") from None
+        self.window = self.most_steps(self.slots)
         self.description = (
-            f"the {'portable' if self._portable else 'AVX2'} CPU kernel, "
+            f"the {TITLES[version.name]} CPU kernel, "
             f"which spreads a batch over {self._threads} {'core' if self._threads == 1 else 'cores'}"
         )
-        try:
-            self._program = Program(model, Weights(model, precision, halves), self.window)
-            self.states = _rows(self.slots, self._program.state_floats)
-            self._scratch = _rows(self._threads, _kernel.scratch_floats(self._program.address, share))
-        except MemoryError:
-            raise VocoderError(f"not enough memory for {self.slots} streams of this model; lower max_streams") from None
-        self._scratch.fill(0)  # has the system provide its pages now, and not one by one while generating
-        self._tasks = (kernel.Task * self.slots)()
 
-    def empty_state(self) -> np.ndarray:
-        state = np.zeros(self._program.state_floats, np.float32)
-        state[self._program.parts["recent"]] = np.array(self.model.network.start, np.float32)  # None becomes NaN
-        return state
+    def most_steps(self, tasks: int) -> int:
+        return self._steps_for(-(-tasks // self._threads))
 
-    def generate(self, round: Round) -> np.ndarray:
+    def start(self, round: Round) -> Callable[[], Outcome]:
+        for slot in round.tasks["slot"][round.tasks["flags"] & FIRST > 0].tolist():
+            self._program.empty(self._states[slot])
+        audio, failed = np.empty(round.tasks["heard"].sum(), np.float32), np.empty(len(round.tasks), bool)
         longest_first = np.argsort(-round.tasks["steps"], kind="stable")
-        for place, index in enumerate(longest_first.tolist()):
-            self._tasks[place] = self._describe(round.tasks[index], round.mels[index], round.arrays[index])
-        count = len(longest_first)
-        _kernel.run(
-            self._program.address,
-            addressof(self._tasks),
-            count,
-            self._scratch.ctypes.data,
-            self._scratch.shape[1],
-            self._threads,
-            self._spare_core and count == 1,
-            self._portable,
+        tasks, scratch = self._describe(round, audio)[longest_first], self._scratch
+        self._version.run(
+            self._program.address, tasks.ctypes.data, len(tasks), self._threads, scratch.ctypes.data, scratch.shape[1]
         )
-        return np.array([self._tasks[place].failed for place in np.argsort(longest_first)], bool)
+        failed[longest_first] = tasks["failed"]
+        return lambda: Outcome(audio, failed)
+
+    def save(self, slot: int) -> np.ndarray:
+        return np.array(self._states[slot])
+
+    def restore(self, slot: int, state: np.ndarray) -> None:
+        self._states[slot] = state
 
     def buffers(self, slot: int, position: int) -> dict[str, Buffer]:
-        network = self.model.network
-        # The statistics and the decoder are applied by the host, from the model's own arrays.
-        buffers = {name: _buffer(tensor.copy(), tensor) for name, tensor in self.model.tensors().items()}
-        buffers |= self._program.weights.buffers()
-        for name, part in self._program.parts.items():
-            stored = self.states[slot, part]
-            if name.endswith(".history"):
-                buffers[name] = _buffer(np.roll(stored.reshape(-1, network.shape.R), -position, 0), stored)
-            elif name == "recent":
-                newest = stored[-network.bands :] if position else np.zeros(network.bands)
-                buffers["sample"] = _buffer(newest.astype(network.sample_dtype), stored[-network.bands :])
-            else:
-                buffers[name] = _buffer(stored.copy(), stored)
-        return buffers
+        return self._program.buffers(self._states[slot], position)
 
     def close(self) -> None:
-        del self._program, self.states, self._scratch
+        del self._program, self._states, self._scratch
 
-    def _describe(self, task: np.void, mel: np.ndarray, arrays: Arrays) -> kernel.Task:
+    def _steps_for(self, streams: int) -> int:
+        """The largest power of two of steps that keeps a thread with so many streams within its budget."""
+        return min(1 << (max(self._budget_steps // (streams + _WEIGHT_READ_COST), 1).bit_length() - 1), _LONGEST_WINDOW)
+
+    def _scratch_floats(self) -> int:
+        """For one thread. Fewer streams may take more steps, and so more room."""
+        counts = range(1, min(-(-self.slots // self._threads), kernel.GROUP) + 1)
+        return max(self._version.scratch_floats(self._program.address, n, self._steps_for(n)) for n in counts)
+
+    def _describe(self, round: Round, audio: np.ndarray) -> np.ndarray:
         """The kernel trusts these pointers, so all that it assumes of them is checked here."""
-        model, network, steps, priming = self.model, self.model.network, task["steps"], bool(task["flags"] & PRIMING)
-        assert 0 < steps <= self.window and 0 <= task["offset"] <= len(mel) * model.steps_a_frame - (
-            1 if priming else steps
-        )
-        assert 0 <= task["speaker"] < max(len(model.speakers), 1)
-        samples = steps * network.bands
-        return kernel.Task(
-            state=self.states[task["slot"]].ctypes.data,
-            mel=_address(mel, np.float32, task["frames"], model.bins),
-            forced=_address(arrays.forced, network.sample_dtype, samples),
-            uniforms=_address(arrays.uniforms, np.float32, samples, network.sampler.draws),
-            samples=_address(arrays.samples, network.sample_dtype, samples),
-            outputs=_address(arrays.outputs, np.float32, samples, network.sample_outputs),
-            priming=priming,
-            **{name: task[name].item() for name in _COPIED_FIELDS},
-        )
+        model, network, given = self.model, self.model.network, round.tasks
+        steps, offsets = given["steps"], given["offset"]
+        vectors = np.where(given["flags"] & PRIMING, 1, steps)
+        assert steps.min() > 0 and steps.max() <= self.most_steps(len(given)) and offsets.min() >= 0
+        assert (offsets + vectors <= given["frames"].astype(np.int64) * model.steps_a_frame).all()
+        assert given["speaker"].min() >= 0 and given["speaker"].max() < max(len(model.speakers), 1)
+        tasks = np.zeros(len(given), _TASK)
+        for name in _COPIED_FIELDS:
+            tasks[name] = given[name]
+        tasks["state"] = self._states.ctypes.data + given["slot"].astype(np.int64) * self._states.strides[0]
+        tasks["audio"] = audio.ctypes.data + given["first_heard"].astype(np.int64) * audio.itemsize
+        mels = zip(round.mels, given["frames"].tolist(), strict=True)
+        tasks["mel"] = [_address(mel, np.float32, frames, model.bins) for mel, frames in mels]
+        for index, arrays in round.arrays.items():
+            self._point_to(arrays, tasks[index], steps[index] * network.bands)
+        return tasks
+
+    def _point_to(self, arrays: Arrays, task: np.void, samples: int) -> None:
+        network = self.model.network
+        task["forced"] = _address(arrays.forced, network.sample_dtype, samples)
+        task["uniforms"] = _address(arrays.uniforms, np.float32, samples, network.sampler.draws)
+        task["samples"] = _address(arrays.samples, network.sample_dtype, samples)
+        task["outputs"] = _address(arrays.outputs, np.float32, samples, network.sample_outputs)
 
 
-def _window(model: Model, streams: int) -> int:
-    """The largest power of two of steps that keeps a thread with so many streams within its budget."""
+def _weights_a_step(model: Model) -> int:
     network = model.network
     matrices = (network.taps, network.condition, network.residual, network.skip, network.hidden, network.output)
-    cost = sum(matrix.size for matrix in matrices if matrix is not None) * (streams + _WEIGHT_READ_COST)
-    return min(1 << (max(_CALL_BUDGET // cost, 1).bit_length() - 1), _LONGEST_WINDOW)
+    return sum(matrix.size for matrix in matrices if matrix is not None)
 
 
 def _rows(count: int, floats: int) -> np.ndarray:
-    return aligned_zeros(count * floats, np.float32).reshape(count, floats)
+    return memory.aligned_zeros(count * floats, np.float32).reshape(count, floats)
 
 
-def _address(array: np.ndarray | None, dtype: DTypeLike, *shape: int) -> int | None:
+def _address(array: np.ndarray | None, dtype: DTypeLike, *shape: int) -> int:
     if array is None:
-        return None
+        return 0
     assert array.dtype == dtype and array.shape == shape and array.flags.c_contiguous
     return array.ctypes.data
-
-
-def _buffer(values: np.ndarray, stored: np.ndarray) -> Buffer:
-    return Buffer(values, stored.ctypes.data, stored.dtype.name)

@@ -4,7 +4,8 @@ import importlib
 from ctypes import Structure, c_double, c_int64, c_uint64, c_void_p, sizeof
 from typing import Any
 
-PANEL = 64
+PANEL, WIDEST, GROUP = 64, 16, 16
+FLOAT32, FLOAT16, UNFUSED, INT8 = range(4)
 DENSE, GROUPED, SHARED = range(3)
 SAMPLERS = ("softmax", "logistic", "gaussian")
 
@@ -14,7 +15,7 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 
 class Matrix(Structure):
-    _fields_ = _fields(c_void_p, "weights bias") + _fields(c_int64, "outputs inputs itemsize")
+    _fields_ = _fields(c_void_p, "weights bias") + _fields(c_int64, "outputs inputs format")
 
 
 class Stage(Structure):
@@ -26,7 +27,7 @@ class Stage(Structure):
 
 
 class Conditioner(Structure):
-    _fields_ = _fields(c_void_p, "stages") + _fields(c_int64, "count") + _fields(c_void_p, "commuted")
+    _fields_ = _fields(c_void_p, "stages") + _fields(c_int64, "count interpolates") + _fields(Matrix, "projection")
 
 
 class Layer(Structure):
@@ -45,14 +46,71 @@ class Network(Structure):
         + _fields(Sampler, "sampler")
         + _fields(Conditioner, "conditioner")
         + _fields(c_double, "residual_scale")
-        + _fields(c_int64, "embedding_tanh conditioning skip outputs recent window")
+        + _fields(c_int64, "embedding_tanh int8 block conditioning skip outputs recent")
     )
+
+
+class Filter(Structure):
+    _fields_ = _fields(c_void_p, "taps") + _fields(c_int64, "count tail")
+
+
+class Decoder(Structure):
+    _fields_ = (
+        _fields(c_void_p, "table")
+        + _fields(Filter, "synthesis mlsa")
+        + _fields(c_double, "mu emphasis gain")
+        + _fields(c_int64, "emphasised")
+    )
+
+
+class Levels(Structure):
+    _fields_ = (
+        _fields(c_void_p, "slope intercept")
+        + _fields(c_int64, "bins logarithm power")
+        + _fields(c_double, "floor lowest highest")
+    )
+
+
+class Envelope(Structure):
+    _fields_ = _fields(Matrix, "filters") + _fields(c_int64, "centre tail") + _fields(c_double, "silence bound")
+
+
+class Sparse(Structure):
+    _fields_ = _fields(c_void_p, "starts columns weights")
+
+
+class Transform(Structure):
+    _fields_ = _fields(c_void_p, "roots twiddles places") + _fields(c_int64, "size")
+
+
+class Matcher(Structure):
+    _fields_ = (
+        _fields(c_void_p, "taper fade")
+        + _fields(Sparse, "bands spread")
+        + _fields(Transform, "transform")
+        + _fields(c_int64, "start length lag delay held samples mean")
+        + _fields(c_double, "dc_rate epsilon addend most_gain")
+    )
+
+
+class Finisher(Structure):
+    _fields_ = (
+        _fields(Decoder, "decoder")
+        + _fields(Levels, "levels")
+        + _fields(Envelope, "envelope")
+        + _fields(Matcher, "matcher")
+        + _fields(c_int64, "hop priming")
+    )
+
+
+class Program(Structure):
+    _fields_ = _fields(Network, "network") + _fields(Finisher, "finisher")
 
 
 class Task(Structure):
     _fields_ = (
-        _fields(c_void_p, "state mel forced uniforms samples outputs")
-        + _fields(c_int64, "frames offset steps priming position sample speaker")
+        _fields(c_void_p, "state mel forced uniforms samples outputs audio")
+        + _fields(c_int64, "frames offset steps flags position sample speaker heard")
         + _fields(c_uint64, "seed")
         + _fields(c_double, "temperature")
         + _fields(c_int64, "failed")
@@ -66,6 +124,6 @@ def why_unusable() -> str | None:
         return "was not built"
     except ImportError as error:
         return f"does not load ({error})"
-    if sizeof(Stage) + 3 * sizeof(Layer) + 9 * sizeof(Network) + 27 * sizeof(Task) != module.STRUCTURE_BYTES:
+    if sizeof(Stage) + 3 * sizeof(Layer) + 9 * sizeof(Program) + 27 * sizeof(Task) != module.STRUCTURE_BYTES:
         return "was built from older sources"
     return None

@@ -1,33 +1,73 @@
 """Describes a model to the kernel: where its weights are, and where each part of a slot's state lies."""
 
-import math
-from ctypes import addressof
+import numpy as np
 
 from vocoder.cpu import kernel
-from vocoder.cpu.weights import Weights, padded, stage_kind
+from vocoder.cpu.finisher import describe_finisher
+from vocoder.cpu.matrices import padded
+from vocoder.cpu.memory import StateLayout, Tables
+from vocoder.cpu.versions import Version
+from vocoder.cpu.weights import Weights, stage_kind
+from vocoder.engine import int8
+from vocoder.engine.backend import Buffer
 from vocoder.model import Model, Stage
 from vocoder.model.conditioner import ACTIVATIONS
 
-_LINE = 16  # floats in a cache line
+# Rows of a block. Float weights come from further off, and are worth more rows. Integer ones may fit in the core's own
+# cache, unless a large block's gates push them out.
+_FLOAT_BLOCK, _INTEGER_BLOCK = 48, 16
 
 
 class Program:
     """Keeps alive everything that the kernel's pointers lead to."""
 
-    def __init__(self, model: Model, weights: Weights, window: int) -> None:
-        self._model, self.weights = model, weights
-        self.parts, self.state_floats = lay_out_state(model)
-        network, shape, sampler = model.network, model.network.shape, model.network.sampler
+    def __init__(self, model: Model, precision: str, version: Version) -> None:
+        self._model, self._version, self._int8 = model, version, precision == "int8"
+        self._weights, self._tables, self._state = Weights(model, precision, version), Tables(), StateLayout()
+        R = model.network.shape.R
+        self._history_floats = 1 + padded(R, kernel.WIDEST) // 4 if self._int8 else R  # of a row; see `Quantised`
+        program = kernel.Program(self._network(), describe_finisher(model, self._tables, self._state))
+        self.address, self.state_floats = self._tables.add_structures([program]), self._state.floats
 
-        self._layers = (kernel.Layer * shape.L)(*map(self._layer, range(shape.L)))
-        stages, self._commuted = self._conditioner()
-        self._stages = (kernel.Stage * len(stages))(*stages)
-        self._network = kernel.Network(
+    def empty(self, state: np.ndarray) -> None:
+        state.fill(0)
+        state[self._state.parts["recent"]] = np.array(self._model.network.start, np.float32)  # None becomes NaN
+
+    def buffers(self, state: np.ndarray, position: int) -> dict[str, Buffer]:
+        # The statistics, the decoder and the envelope reach the kernel only as tables that are derived from them.
+        buffers = {name: _buffer(tensor.copy(), tensor) for name, tensor in self._model.tensors().items()}
+        buffers |= self._weights.buffers()
+        network = self._model.network
+        for name, part in self._state.parts.items():
+            stored = state[part]
+            if name.endswith(".history"):
+                buffers[name] = self._history(stored, position)
+            elif name == "recent":
+                newest = stored[-network.bands :] if position else np.zeros(network.bands)
+                buffers["sample"] = _buffer(newest.astype(network.sample_dtype), stored[-network.bands :])
+            elif not name.startswith("finisher."):
+                buffers[name] = _buffer(stored.copy(), stored)
+        return buffers
+
+    def _history(self, stored: np.ndarray, position: int) -> Buffer:
+        rows = np.roll(stored.reshape(-1, self._history_floats), -position, 0)
+        if not self._int8:
+            return _buffer(rows, stored)
+        unsigned = rows.view(np.uint8)[:, 4 : 4 + self._model.network.shape.R]
+        integers = (unsigned - np.uint8(self._version.input_offset)).view(np.int8)
+        return Buffer(integers * rows[:, :1], stored.ctypes.data, "int8")
+
+    def _network(self) -> kernel.Network:
+        network, weights, place = self._model.network, self._weights, self._state.add
+        shape, sampler = network.shape, network.sampler
+        return kernel.Network(  # the parts of the state are placed in the order of a dump
             *shape,
             *map(weights.address, ("embedding", "embedding_bias", "gate_bias", "speaker_bias")),
-            layers=addressof(self._layers),
-            hidden=weights.matrix("hidden", "hidden_bias", shape.M),
-            output=weights.matrix("output", "output_bias", shape.O),
+            conditioner=self._conditioner(),
+            conditioning=place("conditioning", shape.C or self._model.bins),
+            layers=self._tables.add_structures([self._layer(index) for index in range(shape.L)]),
+            hidden=weights.matrix("hidden", "hidden_bias", shape.M, shape.S),
+            output=weights.matrix("output", "output_bias", shape.O, shape.M),
             sampler=kernel.Sampler(
                 kernel.SAMPLERS.index(sampler.kind),
                 sampler.draws,
@@ -36,46 +76,43 @@ class Program:
                 sampler.low,
                 sampler.high,
             ),
-            conditioner=kernel.Conditioner(
-                addressof(self._stages), len(stages), self._commuted and addressof(self._commuted)
-            ),
             residual_scale=network.residual_scale,
             embedding_tanh=bool(network.embedding_tanh),
-            window=window,
-            **{name: self.parts[name].start for name in ("conditioning", "skip", "outputs", "recent")},
+            int8=self._int8,
+            block=_INTEGER_BLOCK if self._int8 else _FLOAT_BLOCK,
+            skip=place("skip", shape.S),
+            outputs=place("outputs", shape.O),
+            recent=place("recent", shape.E),
         )
-        self.address = addressof(self._network)
 
     def _layer(self, index: int) -> kernel.Layer:
-        network, name, matrix = self._model.network, f"layers.{index}.", self.weights.matrix
+        network, name, matrix, place = self._model.network, f"layers.{index}.", self._weights.matrix, self._state.add
+        _, _, R, H, S, *_ = network.shape
         return kernel.Layer(
-            past=matrix(name + "past", "", 2 * network.shape.H),
-            newest=matrix(name + "newest", "", 2 * network.shape.H),
-            residual=matrix(name + "residual", name + "residual_bias", network.shape.R),
-            skip=matrix(name + "skip", name + "skip_bias", network.shape.S),
+            past=matrix(name + "past", "", 2 * H, R),
+            newest=matrix(name + "newest", "", 2 * H, R),
+            residual=matrix(name + "residual", name + "residual_bias", R, H),
+            skip=matrix(name + "skip", name + "skip_bias", S, H),
             dilation=network.dilations[index],
-            **{part: self.parts[name + part].start for part in ("history", "input", "gated")},
+            history=place(name + "history", network.history_rows[index] * self._history_floats),
+            input=place(name + "input", R),
+            gated=place(name + "gated", H),
         )
 
-    def _conditioner(self) -> tuple[list[kernel.Stage], kernel.Stage | None]:
-        """The stages that lead from a mel to the gates, and the one that was moved to the end, if any was."""
+    def _conditioner(self) -> kernel.Conditioner:
         conditioner, shape = self._model.conditioner, self._model.network.shape
         if conditioner is None:
-            return [], None
+            return kernel.Conditioner()
         stages = [self._stage(index, stage) for index, stage in enumerate(conditioner.stages)]
-        gates, commutes = shape.L * padded(2 * shape.H), _commutes(conditioner.stages[-1])
-        matrix = self.weights.matrix("condition", "" if commutes else "gate_bias", gates)
-        projection = kernel.Stage(matrix, kind=kernel.DENSE, unfold=1, taps=1, groups=1)
-        if not commutes:
-            return [*stages, projection], None
-        wide = kernel.Stage.from_buffer_copy(stages[-1])
-        wide.matrix.outputs = wide.groups = gates
-        wide.matrix.bias = self.weights.address("gate_bias")
-        return [*stages[:-1], projection, wide], stages[-1]
+        interpolates = int8.interpolates(conditioner)
+        bias, gates = "" if interpolates else "gate_bias", shape.L * padded(2 * shape.H)
+        projection = self._weights.matrix("condition", bias, gates, shape.C)
+        return kernel.Conditioner(self._tables.add_structures(stages), len(stages), interpolates, projection)
 
     def _stage(self, index: int, stage: Stage) -> kernel.Stage:
+        name = f"conditioner.{index}."
         return kernel.Stage(
-            self.weights.matrix(f"conditioner.{index}.weight", f"conditioner.{index}.bias", stage.outputs),
+            self._weights.matrix(name + "weight", name + "bias", stage.outputs, stage.inputs // stage.groups),
             kind=stage_kind(stage),
             unfold=stage.unfold,
             taps=stage.taps,
@@ -88,22 +125,5 @@ class Program:
         )
 
 
-def lay_out_state(model: Model) -> tuple[dict[str, slice], int]:
-    """Each part's place in a slot's floats, under its name in a dump, and how many floats there are."""
-    shape = model.network.shape
-    sizes = {"conditioning": shape.C or model.bins}
-    for layer, rows in enumerate(model.network.history_rows):
-        name = f"layers.{layer}."
-        sizes |= {name + "history": rows * shape.R, name + "input": shape.R, name + "gated": shape.H}
-    sizes |= {"skip": shape.S, "outputs": shape.O, "recent": shape.E}
-    parts, start = {}, 0
-    for name, size in sizes.items():
-        parts[name] = slice(start, start + size)
-        start += math.ceil(size / _LINE) * _LINE
-    return parts, start
-
-
-def _commutes(stage: Stage) -> bool:
-    """Whether the stage is an interpolator: one linear filter for every channel, which it pays to apply last."""
-    linear = stage.activation == "none" and not stage.residual and not stage.bias.any()
-    return linear and stage.unfold > 1 and stage_kind(stage) == kernel.SHARED
+def _buffer(values: np.ndarray, stored: np.ndarray) -> Buffer:
+    return Buffer(values, stored.ctypes.data, stored.dtype.name)

@@ -1,58 +1,55 @@
-"""A model's tensors in the kernel's layout, and the way back."""
+"""A model's network and conditioner in the layout that a version of the kernel reads, and the way back."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from vocoder.cpu import kernel
-from vocoder.cpu.kernel import PANEL
+from vocoder.cpu import kernel, memory
+from vocoder.cpu.matrices import float_panels, from_panels, holds_integers, integer_panels, pad
+from vocoder.cpu.versions import Version
+from vocoder.engine import int8
 from vocoder.engine.backend import Buffer
+from vocoder.engine.int8_reference import integer_matrices
 from vocoder.errors import require
 from vocoder.model import Model, Stage
 
-_ALIGNMENT = 64  # bytes: a cache line
 _HALF_RANGE = (2.0**-10, 65504.0)  # of a matrix's largest weight; below it, too many of the others would be subnormal
 
 
-def padded(count: int) -> int:
-    return -(-count // PANEL) * PANEL
-
-
-def aligned_zeros(count: int, dtype: type) -> np.ndarray:
-    raw = np.zeros(count * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
-    return raw[-raw.ctypes.data % _ALIGNMENT :][: len(raw) - _ALIGNMENT].view(dtype)
-
-
 def stage_kind(stage: Stage) -> int:
-    if stage.groups == stage.inputs == stage.outputs and (stage.weight == stage.weight[:, :1]).all():
+    if int8.is_shared(stage):
         return kernel.SHARED
     return kernel.DENSE if stage.groups == 1 else kernel.GROUPED
 
 
 class Weights:
-    """Arrays by name, in one block of memory. Those that every step reads are adjacent, in the order of their use.
+    """Arrays by name, in one block of memory. Those that every step reads are adjacent, in the order of their use."""
 
-    Without `halves` the kernel cannot read float16, and all is kept in float32.
-    """
-
-    def __init__(self, model: Model, precision: str, halves: bool) -> None:
-        self._model, self._precision = model, precision
+    def __init__(self, model: Model, precision: str, version: Version) -> None:
+        self._model, self.precision, self._version = model, precision, version
         self._stages = model.conditioner.stages if model.conditioner else ()
-        self._arrays = _adjacent({name: array if halves else array.astype(np.float32) for name, array in self._pack()})
+        self._arrays = memory.adjacent(dict(self._pack(integer_matrices(model) if precision == "int8" else {})))
 
     def address(self, name: str) -> int | None:
         return self._arrays[name].ctypes.data if name in self._arrays else None
 
-    def matrix(self, name: str, bias: str, outputs: int) -> kernel.Matrix:
+    def matrix(self, name: str, bias: str, outputs: int, inputs: int) -> kernel.Matrix:
         panels = self._arrays[name]
-        return kernel.Matrix(self.address(name), self.address(bias), outputs, panels.shape[-2], panels.itemsize)
+        if holds_integers(panels):
+            format = kernel.INT8
+        elif self.precision == "int8" and name != "output":  # its result will be rounded to integers
+            format = kernel.UNFUSED
+        else:
+            format = kernel.FLOAT16 if panels.dtype == np.float16 else kernel.FLOAT32
+        return kernel.Matrix(self.address(name), self.address(bias), outputs, inputs, format)
 
     def buffers(self) -> dict[str, Buffer]:
         """The network's and the conditioner's tensors, as the packed memory has them now."""
         arrays, buffers = self._arrays, {}
 
         def add(name: str, packed: np.ndarray, values: np.ndarray) -> None:
-            buffers[name] = Buffer(values.copy(), packed.ctypes.data, packed.dtype.name)
+            stored = packed["weights"] if holds_integers(packed) else packed
+            buffers[name] = Buffer(values.copy(), stored.ctypes.data, stored.dtype.name)
 
         for index, stage in enumerate(self._stages):
             weight, bias = (f"conditioner.{index}.{name}" for name in ("weight", "bias"))
@@ -63,97 +60,76 @@ class Weights:
             layer = int(prefix.removeprefix("layers.") or 0)
             if kind == "taps":
                 past, newest = arrays[prefix + ".past"], arrays[prefix + ".newest"]
-                add(name, past if len(past) else newest, _from_panels(np.concatenate([past, newest]), tensor.shape[1]))
+                add(name, past if len(past) else newest, from_panels(np.concatenate([past, newest]), *tensor.shape[1:]))
                 continue
             its = np.s_[:, layer] if kind == "speaker_bias" else layer
             packed = arrays[name] if name in arrays else arrays[kind][its]
             if kind.endswith(("bias", "embedding")):
                 add(name, packed, packed[..., : tensor.shape[-1]])
             else:
-                add(name, packed, _from_panels(packed, len(tensor)))
+                add(name, packed, from_panels(packed, *tensor.shape))
         return buffers
 
-    def _pack(self) -> Iterator[tuple[str, np.ndarray]]:
-        network = self._model.network
-        taps = [self._panels(f"layers.{layer}.taps", tensor) for layer, tensor in enumerate(network.taps)]
-        for layer in range(network.shape.L):
-            name = f"layers.{layer}."
-            yield name + "newest", taps[layer][-1:]
-            for kind in ("residual", "skip"):
-                yield name + kind, self._panels(name + kind, getattr(network, kind)[layer])
-        for name in ("hidden", "output"):
-            yield name, self._panels(name, getattr(network, name))
+    def _pack(self, integers: dict[str, int8.Matrix]) -> Iterator[tuple[str, np.ndarray]]:
+        network, tensors = self._model.network, self._model.network.tensors()
+        layers = [f"layers.{layer}." for layer in range(network.shape.L)]
 
-        for layer in range(network.shape.L):
-            yield f"layers.{layer}.past", taps[layer][:-1]
+        def panels(name: str) -> np.ndarray:
+            if name in integers:
+                return integer_panels(integers[name], self._version.input_offset)
+            return float_panels(self._narrowed(name, tensors[name]))
+
+        taps = {layer: panels(layer + "taps") for layer in layers}
+        for layer in layers:
+            yield layer + "newest", taps[layer][-1:]
+            for kind in ("residual", "skip"):
+                yield layer + kind, panels(layer + kind)
+        for name in ("hidden", "output"):
+            yield name, panels(name)
+
+        for layer in layers:
+            yield layer + "past", taps[layer][:-1]
         if network.condition is not None:
-            yield "condition", self._panels("condition", network.condition)
+            yield "condition", np.stack([panels(layer + "condition") for layer in layers])
         for index, stage in enumerate(self._stages):
-            yield f"conditioner.{index}.weight", _pack_stage(stage)
-            yield f"conditioner.{index}.bias", _pad(stage.bias)
+            name = f"conditioner.{index}.weight"
+            yield name, panels(name) if name in integers else self._float_stage(stage)
+            yield f"conditioner.{index}.bias", pad(stage.bias)
 
         yield "embedding", network.embedding.astype(np.float32)
         for name in ("embedding_bias", "gate_bias", "hidden_bias", "output_bias"):
-            yield name, _pad(getattr(network, name))
-        for layer in range(network.shape.L):
+            yield name, pad(getattr(network, name))
+        for layer in layers:
             for kind in ("residual_bias", "skip_bias"):
-                yield f"layers.{layer}.{kind}", _pad(getattr(network, kind)[layer])
+                yield layer + kind, pad(tensors[layer + kind])
         if network.speaker_bias is not None:
-            yield "speaker_bias", _pad(network.speaker_bias.swapaxes(0, 1))
+            yield "speaker_bias", pad(network.speaker_bias.swapaxes(0, 1))
 
-    def _panels(self, name: str, matrices: np.ndarray) -> np.ndarray:
+    def _narrowed(self, name: str, matrices: np.ndarray) -> np.ndarray:
         """A file's float16 weights stay so at any precision: widening them would change no bit of the result."""
-        if self._precision != "float32" and matrices.dtype != np.float16:
+        if not self._version.halves:
+            return matrices.astype(np.float32)
+        if self.precision in ("auto", "float16") and matrices.dtype != np.float16:
             peak = float(np.abs(matrices).max())
             require(
-                self._precision == "auto" or peak <= _HALF_RANGE[1],
+                self.precision == "auto" or peak <= _HALF_RANGE[1],
                 f'{name} holds {peak:g}, too large for float16; use precision="float32" (--precision float32)',
             )
             if _HALF_RANGE[0] <= peak <= _HALF_RANGE[1]:
-                matrices = matrices.astype(np.float16)
-        return _to_panels(matrices)
+                return matrices.astype(np.float16)
+        return matrices
 
-
-def _pad(vectors: np.ndarray) -> np.ndarray:
-    wide = np.zeros((*vectors.shape[:-1], padded(vectors.shape[-1])), np.float32)
-    wide[..., : vectors.shape[-1]] = vectors
-    return wide
-
-
-def _to_panels(matrices: np.ndarray) -> np.ndarray:
-    """[..., outputs, inputs] to [..., panels, inputs, PANEL]."""
-    *stack, outputs, inputs = matrices.shape
-    tall = np.zeros((*stack, padded(outputs), inputs), matrices.dtype)
-    tall[..., :outputs, :] = matrices
-    return tall.reshape(*stack, -1, PANEL, inputs).swapaxes(-1, -2)
-
-
-def _from_panels(panels: np.ndarray, outputs: int) -> np.ndarray:
-    *stack, _, inputs, _ = panels.shape
-    return panels.swapaxes(-1, -2).reshape(*stack, -1, inputs)[..., :outputs, :]
-
-
-def _pack_stage(stage: Stage) -> np.ndarray:
-    """At the file's own precision: stages cost little, and a mel's large offset would magnify any rounding."""
-    kind = stage_kind(stage)
-    if kind == kernel.DENSE:
-        return _to_panels(stage.weight.swapaxes(1, 2))
-    weight = stage.weight[:, :1] if kind == kernel.SHARED else stage.weight
-    return weight.transpose(0, 2, 3, 1).astype(np.float32)
+    def _float_stage(self, stage: Stage) -> np.ndarray:
+        """Never rounded: stages cost little, and a mel's large offset would magnify any rounding."""
+        kind = stage_kind(stage)
+        if kind == kernel.DENSE:
+            as_it_is = self._version.halves and self.precision != "int8"
+            return float_panels(stage.weight.swapaxes(1, 2).astype(stage.weight.dtype if as_it_is else np.float32))
+        weight = stage.weight[:, :1] if kind == kernel.SHARED else stage.weight
+        return weight.transpose(0, 2, 3, 1).astype(np.float32)
 
 
 def _unpack_stage(stage: Stage, packed: np.ndarray) -> np.ndarray:
     if stage_kind(stage) == kernel.DENSE:
-        return _from_panels(packed, stage.outputs).swapaxes(1, 2)
+        return from_panels(packed, stage.outputs, stage.inputs).swapaxes(1, 2)
     return np.broadcast_to(packed.transpose(0, 3, 1, 2), stage.weight.shape)
-
-
-def _adjacent(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """C-contiguous copies, one after another, each aligned."""
-    sizes = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays.values()]
-    memory, start, copies = aligned_zeros(sum(sizes), np.uint8), 0, {}
-    for (name, array), size in zip(arrays.items(), sizes, strict=True):
-        copies[name] = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-        copies[name][...] = array
-        start += size
-    return copies

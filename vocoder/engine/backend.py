@@ -88,6 +88,7 @@ class Backend(ABC):
     device: str  # "reference", "cpu" or "cuda:N"
     precision: str
     description: str  # what runs the model, and why that was chosen
+    cpu_kernel: str | None = None  # the name of the CPU kernel's version, if that is what runs
     slots: int
     window: int  # the most steps of a round that fills every slot
     overlaps = False  # whether `start` returns while the round is still running

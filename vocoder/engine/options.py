@@ -10,16 +10,23 @@ from vocoder.errors import InputError, require
 from vocoder.model import Model
 from vocoder.model.limits import check_choice, check_integer, check_number
 
-PRECISIONS = ("auto", "float16", "float32")
+PRECISIONS = ("auto", "float16", "float32", "int8")
 MAX_STREAMS = 1 << 15
+MAX_THREADS = 256  # as in kernels/cpu/kernel.h
 
 
-def check_options(device: str, precision: str, max_streams: int | None) -> None:
+def check_options(device: str, precision: str, max_streams: int | None, threads: int | None = None) -> None:
     known = isinstance(device, str) and re.fullmatch(r"auto|cpu|reference|cuda(:[0-9]{1,4})?", device)
     require(known, f"device must be auto, cuda, cuda:N, cpu or reference, not {device!r:.40}")
     check_choice("precision", precision, PRECISIONS)
+    require(
+        precision != "int8" or not device.startswith("cuda"),
+        'int8 runs only on the CPU; use device="cpu" (--device cpu), or leave the precision at auto for a GPU',
+    )
     if max_streams is not None:
         check_integer("max_streams", max_streams, 1, MAX_STREAMS)
+    if threads is not None:
+        check_integer("threads", threads, 1, MAX_THREADS)
 
 
 class Sampling(NamedTuple):

@@ -1,21 +1,31 @@
 """The normal form in plain NumPy and float64: slow, obvious, and the oracle for every kernel."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from vocoder.engine import sampling
-from vocoder.engine.backend import PRIMING, Arrays, Buffer, Round
-from vocoder.engine.host import HostBackend
+from vocoder.engine.backend import AUDIBLE, FIRST, LAST, PRIMING, Arrays, Backend, Buffer, Outcome, Round
+from vocoder.engine.envelope import Envelope, Enveloping
+from vocoder.engine.matching import Matcher, Matching
 from vocoder.model import Model, Stage
+from vocoder.model.decoder import Decoding
 
 State = dict[str, np.ndarray]
+
+
+def stage_inputs(stage: Stage, x: np.ndarray) -> list[np.ndarray]:
+    """What each tap reads at each step."""
+    padding = ((stage.left, stage.right), (0, 0))
+    padded = np.pad(x, padding, "edge") if stage.edge == "replicate" else np.pad(x, padding)
+    return [padded[tap : tap + len(x)] for tap in range(stage.taps)]
 
 
 def convolve(stage: Stage, x: np.ndarray) -> np.ndarray:
     """[steps, in] to [steps * U, out]."""
     steps, groups = len(x), stage.groups
-    padding = ((stage.left, stage.right), (0, 0))
-    padded = np.pad(x, padding, "edge") if stage.edge == "replicate" else np.pad(x, padding)
-    taps = np.stack([padded[k : k + steps].reshape(steps, groups, -1) for k in range(stage.taps)], 2)
+    taps = np.stack([inputs.reshape(steps, groups, -1) for inputs in stage_inputs(stage, x)], 2)
     weight = stage.weight.astype(np.float64).reshape(stage.unfold, groups, stage.outputs // groups, -1)
     # One product a step: BLAS would order the sums of one large product by the number of steps.
     y = (weight @ taps.reshape(steps, 1, groups, -1, 1)).reshape(steps, stage.unfold, -1) + stage.bias
@@ -33,21 +43,41 @@ def condition(model: Model, mel: np.ndarray) -> np.ndarray:
     return x
 
 
-class ReferenceBackend(HostBackend):
+class ReferenceBackend(Backend):
+    dtype: type = np.float64
+
     def __init__(self, model: Model, slots: int) -> None:
-        super().__init__(model)
-        self.slots, self.window = slots, 1024
+        self.model, self.slots, self.window = model, slots, 1024
         self.device, self.precision, self.description = "reference", "float64", "the NumPy reference"
         self._shape = model.network.shape
-        self._weights = {name: tensor.astype(np.float64) for name, tensor in model.network.tensors().items()}
-        self.states: dict[int, State] = {}
+        self._weights = {name: tensor.astype(self.dtype) for name, tensor in model.network.tensors().items()}
+        self._matcher = Matcher(model) if model.match_mel else None
+        self._envelope = None if model.envelope is None else Envelope(model)
+        self.states: dict[int, State] = {}  # the network's, by slot
+        self._filters: dict[int, tuple[Decoding, Enveloping | None, Matching | None]] = {}
 
-    def generate(self, round: Round) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return ~np.array(list(map(self._do, round.tasks, round.mels, round.arrays.values())))
+    def start(self, round: Round) -> Callable[[], Outcome]:
+        audio, failed = np.empty(round.tasks["heard"].sum(), np.float32), np.zeros(len(round.tasks), bool)
+        for index, (task, mel) in enumerate(zip(round.tasks, round.mels, strict=True)):
+            if task["flags"] & FIRST:
+                enveloping = self._envelope and Enveloping(self._envelope)
+                matching = self._matcher and Matching(self._matcher)
+                self.restore(task["slot"], (self._empty_state(), (Decoding(self.model.decoder), enveloping, matching)))
+            with np.errstate(all="ignore"):
+                samples, outputs = self._generate(task, mel, round.arrays.get(index, Arrays()))
+                failed[index] = not np.isfinite(outputs.astype(np.float32)).all()
+            if task["flags"] & AUDIBLE and not failed[index]:
+                audio[task["first_heard"] :][: task["heard"]] = self._audio(task, samples, mel)
+        return lambda: Outcome(audio, failed)
+
+    def save(self, slot: int) -> Any:
+        return self.states[slot].copy(), self._filters[slot]
+
+    def restore(self, slot: int, state: Any) -> None:
+        self.states[slot], self._filters[slot] = state
 
     def buffers(self, slot: int, position: int) -> dict[str, Buffer]:
-        state = dict(self.states.get(slot) or self.empty_state())
+        state = dict(self.states.get(slot) or self._empty_state())
         del state["recent"]
         for layer, rows in enumerate(self.model.network.history_rows):
             name = f"layers.{layer}.history"
@@ -55,11 +85,11 @@ class ReferenceBackend(HostBackend):
         named = self.model.tensors() | self._weights | state
         return {name: Buffer(array.copy(), array.ctypes.data, array.dtype.name) for name, array in named.items()}
 
-    def empty_state(self) -> State:
+    def _empty_state(self) -> State:
         network, shape = self.model.network, self._shape
         state = {"conditioning": np.zeros(shape.C or self.model.bins)}
         for layer, rows in enumerate(network.history_rows):
-            state[f"layers.{layer}.history"] = np.zeros((rows, shape.R))  # step t is in row t % rows
+            state[f"layers.{layer}.history"] = np.zeros((rows, shape.R), self.dtype)  # step t is in row t % rows
             state[f"layers.{layer}.input"] = np.zeros(shape.R)
             state[f"layers.{layer}.gated"] = np.zeros(shape.H)
         return state | {
@@ -69,10 +99,25 @@ class ReferenceBackend(HostBackend):
             "recent": np.array(network.start, np.float64),  # the last E samples; NaN for none
         }
 
-    def _do(self, task: np.void, mel: np.ndarray, arrays: Arrays) -> bool:
-        state, steps = self.states[task["slot"]], task["steps"]
-        vectors = condition(self.model, mel)[task["offset"] :]
-        vectors = np.repeat(vectors[:1], steps, 0) if task["flags"] & PRIMING else vectors[:steps]
+    def _audio(self, task: np.void, samples: np.ndarray, mel: np.ndarray) -> np.ndarray:
+        decoding, enveloping, matching = self._filters[task["slot"]]
+        origin = int(task["position"] - self.model.network.priming - task["offset"]) // self.model.steps_a_frame
+        audio = decoding.decode(samples)
+        if enveloping:
+            audio = enveloping.push(audio, mel, origin)
+        return matching.push(audio, mel, origin, last=bool(task["flags"] & LAST)) if matching else audio
+
+    def _condition(self, mel: np.ndarray) -> np.ndarray:
+        """A row for each step, as `_forward` takes them."""
+        return condition(self.model, mel)
+
+    def _generate(self, task: np.void, mel: np.ndarray, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        """The task's samples and the head's outputs."""
+        network, state, steps = self.model.network, self.states[task["slot"]], task["steps"]
+        vectors = self._condition(mel)[task["offset"] :][:steps]
+        if task["flags"] & PRIMING:
+            newest = np.array(network.start[-network.bands :], network.sample_dtype)
+            vectors, arrays = np.repeat(vectors[:1], steps, 0), Arrays(forced=np.tile(newest, steps))
         if arrays.forced is not None:  # every input is known, so all the steps can go through each layer together
             samples = arrays.forced
             inputs = np.concatenate([state["recent"], samples[: -self._shape.B]])
@@ -83,7 +128,7 @@ class ReferenceBackend(HostBackend):
         for wanted, made in ((arrays.samples, samples), (arrays.outputs, outputs)):
             if wanted is not None:
                 wanted[:] = made
-        return bool(np.isfinite(outputs.astype(np.float32)).all())
+        return samples, outputs
 
     def _draw(
         self, state: State, task: np.void, vectors: np.ndarray, draws: np.ndarray | None
@@ -109,17 +154,19 @@ class ReferenceBackend(HostBackend):
             samples = inputs[tap :: self._shape.B][:steps, None]
             rows = table[np.nan_to_num(samples[:, 0]).astype(int)] if self._shape.A else samples * table
             x = x + np.where(np.isnan(samples), 0, rows)
-        return np.tanh(x) if self.model.network.embedding_tanh else x
+        return x
 
     def _forward(self, state: State, inputs: np.ndarray, c: np.ndarray, position: int, speaker: int) -> np.ndarray:
         """[samples, O / B] outputs of `len(c)` steps. Step t embeds the E `inputs` from `t * B` on."""
         network, weights, H = self.model.network, self._weights, self._shape.H
         x, skip = self._embed(inputs, len(c)), np.zeros((len(c), self._shape.S))
+        x = np.tanh(x) if network.embedding_tanh else x
         for layer, dilation in enumerate(network.dilations):
             name = f"layers.{layer}."
-            a = weights[name + "gate_bias"] + _dilated(
-                weights[name + "taps"], dilation, x, state[name + "history"], position
+            delayed = zip(
+                delayed_inputs(dilation, x, state[name + "history"], position), weights[name + "taps"], strict=True
             )
+            a = weights[name + "gate_bias"] + sum(earlier @ tap.T for earlier, tap in delayed)
             a += c @ weights[name + "condition"].T if self._shape.C else c[:, 2 * H * layer : 2 * H * (layer + 1)]
             if network.speaker_bias is not None:
                 a += weights[name + "speaker_bias"][speaker]
@@ -133,15 +180,13 @@ class ReferenceBackend(HostBackend):
         return outputs.reshape(-1, network.sample_outputs)
 
 
-def _dilated(taps: np.ndarray, dilation: int, x: np.ndarray, history: np.ndarray, position: int) -> np.ndarray:
-    """The causal convolution of `x`, which then joins the history."""
-    steps, rows = len(x), len(history)
-    total = x @ taps[-1].T
-    for back, weight in enumerate(taps[-2::-1], 1):
-        delay = back * dilation
+def delayed_inputs(dilation: int, x: np.ndarray, history: np.ndarray, position: int) -> list[np.ndarray]:
+    """What each of a layer's taps reads at each step, the oldest tap first. `x` then joins the history."""
+    steps, rows, inputs = len(x), len(history), []
+    for delay in range(rows, 0, -dilation):
         earlier = history[(position - delay + np.arange(min(delay, steps))) % rows]
-        total += np.concatenate([earlier, x[: max(steps - delay, 0)]]) @ weight.T
+        inputs.append(np.concatenate([earlier, x[: max(steps - delay, 0)]]))
     if rows:
         kept = np.arange(max(steps - rows, 0), steps)
         history[(position + kept) % rows] = x[kept]
-    return total
+    return [*inputs, x]

@@ -31,6 +31,7 @@ class Model:
     speakers: tuple[str, ...] = ()
     description: str = ""
     match_mel: bool = False  # whether, by default, its audio is filtered until its own mel is the input
+    suits_int8: bool = False  # whether these very weights were measured to lose nothing in int8, so that `auto` uses it
 
     def __post_init__(self) -> None:
         self._settle_parts()
@@ -56,6 +57,7 @@ class Model:
                 raise InputError(f"this model cannot have an envelope: {reason}")
             settle(self, envelope=as_weights("envelope", self.envelope, self.bins, None))
             check_integer("the envelope's length", self.envelope.shape[1], 1, limits.MAX_FILTER_TAPS)
+        check_choice("suits_int8", self.suits_int8, (False, True))
         check_choice("match_mel", self.match_mel, (False, True))
         if self.match_mel and (reason := self.why_not_matchable()):
             raise InputError(f"this model cannot have mel matching: {reason}")

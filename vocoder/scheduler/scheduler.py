@@ -30,6 +30,7 @@ class Scheduler:
 
     def __init__(self, backend: Backend) -> None:
         self.model, self.device, self.precision = backend.model, backend.device, backend.precision
+        self.cpu_kernel = backend.cpu_kernel
         self.description, self.slots, self.timing = backend.description, backend.slots, Timing.of(backend.model)
         self._process, self._rounds = os.getpid(), Rounds(backend, self.timing)
         self._calls: set[Call] = set()

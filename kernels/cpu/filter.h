@@ -1,0 +1,35 @@
+// Causal filters, which make a vector of consecutive outputs at a time.
+#pragma once
+
+#include "vector.h"
+
+enum { SPAN = 8 * LANES };  // outputs whose sums are in registers together. So many may be read and written past an end
+
+// y[i] = the sum of taps[k] * x[i + k]. If they are `phased`, each tap is a vector, with a weight for each lane.
+INLINE void correlate(const float *taps, Int count, int phased, const float *x, float *y, Int length) {
+  for (Int i = 0; i < length; i += SPAN) {
+    Vector sums[SPAN / LANES] = {0};
+    for (Int k = 0; k < count; k++) {
+      const Vector tap = phased ? load(taps + k * WIDEST) : splat(taps[k]);
+      UNROLLED for (int v = 0; v < SPAN / LANES; v++) sums[v] = multiply_add(tap, load(x + i + k + v * LANES), sums[v]);
+    }
+    UNROLLED for (int v = 0; v < SPAN / LANES; v++) store(y + i + v * LANES, sums[v]);
+  }
+}
+
+// Lays a stream's `kept` latest values and its new ones end to end in `joined`, and keeps the latest of them all.
+static void join_tail(float *tail, Int kept, const float *signal, Int length, float *joined) {
+  copy(joined, tail, kept);
+  copy(joined + kept, signal, length);
+  clear(joined + kept + length, SPAN + WIDEST);
+  copy(tail, joined + length, kept);
+}
+
+// A slot's state is floats, and these two keep a double in it.
+INLINE double load_double(const float *from) {
+  double value;
+  memcpy(&value, from, sizeof value);
+  return value;
+}
+
+INLINE void store_double(float *to, double value) { memcpy(to, &value, sizeof value); }

@@ -1,0 +1,39 @@
+// The version for 64-bit Arm with the dot product of Armv8.2.
+#include "system.h"
+
+#ifdef __aarch64__
+
+#if defined(__ARM_FEATURE_DOTPROD)  // as on all of Apple's processors
+static int runs_here(void) { return 1; }
+#elif defined(__linux__)
+#include <sys/auxv.h>
+static int runs_here(void) { return !!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP); }
+#else
+static int runs_here(void) { return 0; }
+#endif
+
+#if defined(__clang__)
+BEGIN_TARGET("dotprod")
+#elif defined(__ARM_FEATURE_DOTPROD)
+BEGIN_TARGET("+dotprod")
+#else
+BEGIN_TARGET("arch=armv8.2-a+dotprod")
+#endif
+
+enum { LANES = 4, HALVES = 1, INPUT_OFFSET = 0, STRIDE = 4, FLOAT_ROWS = 4, INTEGER_ROWS = 4 };
+
+#include "arm.h"
+
+// In assembly, because older Clangs declare the intrinsic only if the whole file is compiled for it.
+INLINE Ints add_products(Ints sums, const uint8_t *inputs, const int8_t *weights) {
+  __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(splat_quad(inputs)), "w"(load(weights)));
+  return sums;
+}
+
+#include "advance.h"
+
+END_TARGET
+
+const Version neon_version = {"neon", runs_here, HALVES, INPUT_OFFSET, scratch_floats, advance};
+
+#endif
