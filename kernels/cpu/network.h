@@ -17,7 +17,8 @@ typedef struct {
   Int steps;     // of the current block
   float *gates;  // [count][steps][L][padded(2H)]
   float *x[GROUP], *h[GROUP], *skip[GROUP], *hidden[GROUP], *outputs[GROUP];
-  float *quantised[GROUP];  // room for an operand that no history keeps
+  const float *input[GROUP];                     // `x`, as the next layer's operand
+  float *quantised[GROUP], *quantised_x[GROUP];  // room for the operands that no history keeps
   float *samples[GROUP];    // all of the task's; classes too are floats here
   int32_t *rows[GROUP];     // [L]: the row of each history that this step's input replaces
   Randoms *randoms[GROUP];
@@ -36,7 +37,8 @@ static void lay_out_group(Group *group, Int steps, Scratch *scratch) {
     group->skip[s] = take(scratch, network->S);
     group->hidden[s] = take(scratch, network->M);
     group->outputs[s] = take(scratch, network->O + WIDEST);  // the last band's are read in whole vectors
-    group->quantised[s] = take(scratch, quantised_floats(most(most(network->R, network->H), network->S)));
+    group->quantised[s] = take(scratch, quantised_floats(most(network->H, network->S)));
+    group->quantised_x[s] = take(scratch, quantised_floats(network->R));
     group->rows[s] = (int32_t *)take(scratch, network->L);
     group->randoms[s] = (Randoms *)take(scratch, sizeof(Randoms) / sizeof(float));
   }
@@ -71,20 +73,23 @@ static void embed(const Network *network, const float *recent, float *restrict x
   }
 }
 
-// From `step` of the block on, for as many steps as the history already holds the inputs of.
+// Adds them for as many steps as the history already holds the inputs of, so most steps find theirs done.
 static void add_past_taps(const Group *group, Int index, Int step) {
   const Network *network = group->network;
   const Layer *layer = &network->layers[index];
-  const Int steps = least(layer->dilation, group->steps - step), rows = history_rows(network, index);
-  const Int width = operand_floats(&layer->newest);
+  if ((uint32_t)step % (uint32_t)layer->dilation) return;
+  const Int steps = least(layer->dilation, group->steps - step), width = operand_floats(&layer->newest);
+  const Int floats = history_rows(network, index) * width;
   for (Int tap = 0; tap < network->K - 1; tap++) {
     const float *inputs[BLOCK];
     float *gates[BLOCK];
-    for (Int s = 0; s < group->count; s++) {
-      for (Int t = 0; t < steps; t++) {
-        const Int row = group->rows[s][index] + tap * layer->dilation + t;
-        inputs[s * steps + t] = group->tasks[s]->state + layer->history + (row < rows ? row : row - rows) * width;
-        gates[s * steps + t] = gate_of(group, s, step + t, index);
+    for (Int s = 0, n = 0; s < group->count; s++) {
+      const float *history = group->tasks[s]->state + layer->history;
+      float *gate = gate_of(group, s, step, index);
+      Int place = (group->rows[s][index] + tap * layer->dilation) * width;
+      for (Int t = 0; t < steps; t++, n++, place += width, gate += gate_floats(network)) {
+        if (place >= floats) place -= floats;
+        inputs[n] = history + place, gates[n] = gate;
       }
     }
     Matrix matrix = nth_matrix(layer->past, tap);
@@ -92,15 +97,17 @@ static void add_past_taps(const Group *group, Int index, Int step) {
   }
 }
 
-// Puts the stream's input in the layer's history, and returns it as an operand.
-INLINE const float *record_input(const Group *group, Int index, Int s) {
+// Puts each stream's `x` in the layer's history, in place of the oldest, and makes it the stream's `input`.
+static void record_inputs(Group *group, Int index) {
   const Layer *layer = &group->network->layers[index];
-  const Int rows = history_rows(group->network, index), row = group->rows[s][index];
-  if (!rows) return operand(&layer->newest, group->x[s], group->quantised[s]);
-  float *place = group->tasks[s]->state + layer->history + row * operand_floats(&layer->newest);
-  group->rows[s][index] = row + 1 < rows ? (int32_t)row + 1 : 0;
-  if (layer->newest.format != INT8) copy(place, group->x[s], group->network->R);
-  return operand(&layer->newest, group->x[s], place);
+  const Int rows = history_rows(group->network, index), width = operand_floats(&layer->newest);
+  for (Int s = 0; s < group->count; s++) {
+    int32_t *row = &group->rows[s][index];
+    float *place = rows ? group->tasks[s]->state + layer->history + *row * width : group->quantised_x[s];
+    *row = *row + 1 < rows ? *row + 1 : 0;
+    if (rows && layer->newest.format != INT8) copy(place, group->x[s], width);
+    group->input[s] = operand(&layer->newest, group->x[s], place);
+  }
 }
 
 // The last vector's spare lanes come from the gate's padding, and no product reads them.
@@ -113,26 +120,30 @@ INLINE void apply_gate(const Network *network, const float *a, float *h) {
   }
 }
 
-static void run_layer(const Group *group, Int index, Int step) {
+// It also readies the next layer. A product that does not need them follows the gate and each quantisation, so that a
+// lone stream has work to do while it waits for those.
+static void run_layer(Group *group, Int index, Int step) {
   const Network *network = group->network;
   const Layer *layer = &network->layers[index];
   const Int R = network->R, count = group->count;
-  if ((uint32_t)step % (uint32_t)layer->dilation == 0) add_past_taps(group, index, step);
-
-  const float *inputs[GROUP];
+  const float *gated[GROUP];
   float *gates[GROUP];
-  for (Int s = 0; s < count; s++) gates[s] = gate_of(group, s, step, index), inputs[s] = record_input(group, index, s);
-  add_product(&layer->newest, inputs, gates, count);
+  for (Int s = 0; s < count; s++) gates[s] = gate_of(group, s, step, index);
+  add_product(&layer->newest, group->input, gates, count);
   for (Int s = 0; s < count; s++) apply_gate(network, gates[s], group->h[s]);
-  for (Int s = 0; s < count; s++) inputs[s] = operand(&layer->skip, group->h[s], group->quantised[s]);
+  for (Int s = 0; s < count; s++) gated[s] = operand(&layer->skip, group->h[s], group->quantised[s]);
   keep(group, group->x, layer->input, R);
   keep(group, group->h, layer->gated, network->H);
 
-  if (index < network->L - 1) add_product(&layer->residual, inputs, group->x, count);
-  for (Int s = 0; s < count && network->residual_scale != 1; s++) {
-    for (Int i = 0; i < R; i += LANES) store(group->x[s] + i, load(group->x[s] + i) * (float)network->residual_scale);
+  if (index < network->L - 1) {
+    add_past_taps(group, index + 1, step);
+    add_product(&layer->residual, gated, group->x, count);
+    for (Int s = 0; s < count && network->residual_scale != 1; s++) {
+      for (Int i = 0; i < R; i += LANES) store(group->x[s] + i, load(group->x[s] + i) * (float)network->residual_scale);
+    }
+    record_inputs(group, index + 1);
   }
-  add_product(&layer->skip, inputs, group->skip, count);
+  add_product(&layer->skip, gated, group->skip, count);
 }
 
 // y = bias + W relu(x). Skipping the zeros' weights gains nothing: they are fetched with their neighbours anyway.
@@ -194,6 +205,8 @@ static void run_block(Group *group) {
       embed(network, tasks[s]->state + network->recent, group->x[s]);
       clear(group->skip[s], padded(network->S));
     }
+    add_past_taps(group, 0, step);
+    record_inputs(group, 0);
     for (Int layer = 0; layer < network->L; layer++) run_layer(group, layer, step);
     run_head(group);
     for (Int s = 0; s < group->count; s++) emit(group, s);
