@@ -10,6 +10,7 @@ from vocoder.bench import speed
 from vocoder.bench.peer import peer_khz
 from vocoder.bench.playback import Player
 from vocoder.cli import main
+from vocoder.cpu.versions import usable_versions
 from vocoder.model.shapes import SHAPES, random_model
 
 
@@ -65,6 +66,7 @@ def test_every_option_adds_its_result(device, model_file, peer, capsys):
     results = json.loads(capsys.readouterr().out)
     assert all(results[name] > 0 for name in ("parallel_ms", "corpus_seconds", "wrapper_khz_per_stream"))
     assert results["peer_khz_per_stream"] == 3
+    assert results["cpu_kernel"] == (usable_versions()[0].name if device == "cpu" else None)
     assert main(["bench", *options]) == 0
     labels = [line[:12].strip() for line in capsys.readouterr().out.splitlines()]
     assert labels[-2:] == ["first audio", "playback"]
@@ -109,6 +111,7 @@ def test_an_engine_that_fails_its_check_is_not_timed(model_file, monkeypatch, ca
         ["--peer", "absent"],
         ["--event-loop"],
         ["--plans", "--device", "cpu"],
+        ["--plans", "--precision", "int8"],
     ],
 )
 def test_bad_usage_exits_with_2(model_file, options):

@@ -7,6 +7,7 @@ from tests.cli.running import ON_CPU, TINY, save
 from tests.mel.samples import mel_in, model_for, model_without_conditioner, syllables
 from vocoder import Recipe, __version__
 from vocoder.audio import write_audio
+from vocoder.cpu.versions import usable_versions
 from vocoder.cuda.presence import gpu_present
 from vocoder.devices import open_engine
 
@@ -16,6 +17,12 @@ def test_a_model_and_its_kernel(vocoder):
     with open_engine(model_for(), device="cpu") as engine:
         assert engine.description in out
     assert status == 0 and all(words in out for words in ("22050 Hz", "2 layers", "tacotron2", "softmax"))
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_the_cpu_kernels_version_is_named_where_it_runs(vocoder, device):
+    facts = json.loads(vocoder("info", "tiny.safetensors", "--device", device, "--json").out)
+    assert facts["cpu_kernel"] == (usable_versions()[0].name if device == "cpu" else None)
 
 
 def test_a_model_with_no_conditioner(vocoder):

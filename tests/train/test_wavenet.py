@@ -151,3 +151,7 @@ def test_the_loss_compiles_as_one_graph(shape):
     batch = small_batch(net := shaken_voice(shape), 0.8)
     compiled = torch.compile(loss_of, fullgraph=True, dynamic=False, backend="eager")
     assert compiled(net, *batch).item() == pytest.approx(loss_of(net, *batch).item())
+
+
+def test_training_does_not_carry_over_that_int8_suits_a_model():
+    assert not WaveNet(replace(foreign_model(), suits_int8=True)).export().suits_int8

@@ -87,6 +87,7 @@ def _measure(args: argparse.Namespace, model: Model) -> dict[str, Any]:
             "model": args.shape or args.model or "voice",
             "device": voice.device,
             "engine": voice.engine.description,
+            "cpu_kernel": voice.engine.cpu_kernel,
             "precision": voice.precision,
             "streams": args.streams,
             "relative_error": speed.check(voice, args.streams),
@@ -108,6 +109,7 @@ def _measure(args: argparse.Namespace, model: Model) -> dict[str, Any]:
 def _compare_plans(args: argparse.Namespace, model: Model) -> int:
     check_options(args.device, args.precision, args.max_streams)
     require(args.device not in ("cpu", "reference"), "--plans times a GPU's layouts; leave --device out")
+    require(args.precision != "int8", "--plans times a GPU's layouts, and int8 is the CPU's; leave --precision out")
     rows = time_plans(model, args.device, args.precision, args.max_streams, args.seconds)
     if args.json:
         print(json.dumps(list(rows)))

@@ -96,7 +96,7 @@ def _engine(args: argparse.Namespace, model: Model) -> Rows:
     with engine:
         facts = {"device": engine.device, "precision": engine.precision, "max_streams": engine.slots}
         yield "engine", "{device}, {precision}, {max_streams} streams at once".format(**facts), facts
-        yield "kernel", engine.description, {"kernel": engine.description}
+        yield "kernel", engine.description, {"kernel": engine.description, "cpu_kernel": engine.cpu_kernel}
 
 
 def _model(args: argparse.Namespace, model: Model) -> Rows:
@@ -105,13 +105,17 @@ def _model(args: argparse.Namespace, model: Model) -> Rows:
     facts: dict[str, Any] = {
         "model": args.model, "weights": weights, "description": model.description,
         "sample_rate": model.sample_rate, "hop": model.hop, "bins": model.bins,
-        "lookahead": Timing.of(model).lookahead, "match_mel": model.match_mel,
+        "lookahead": Timing.of(model).lookahead, "match_mel": model.match_mel, "suits_int8": model.suits_int8,
         "layers": shape.L, "taps": shape.K, "max_dilation": max(network.dilations),
         "residual": shape.R, "gate": 2 * shape.H, "skip": shape.S,
         "head": sampler.kind, "outputs": shape.O, "temperature": sampler.temperature, "speakers": model.speakers,
         "takes_mel": model.conditioner is not None, "recipe": model.recipe and dataclasses.asdict(model.recipe),
     }  # fmt: skip
-    yield "model", f"{args.model or 'the shipped voice'}: {weights:,} weights", facts
+    yield (
+        "model",
+        f"{args.model or 'the shipped voice'}: {weights:,} weights" + ", which suit int8" * model.suits_int8,
+        facts,
+    )
     if model.description:
         yield "about", "".join(letter if letter.isprintable() else " " for letter in model.description), {}
     audio = "{sample_rate} Hz, hop {hop}, look-ahead {lookahead} frames" + ", with mel matching" * model.match_mel

@@ -50,7 +50,7 @@ class ReferenceBackend(Backend):
         self.model, self.slots, self.window = model, slots, 1024
         self.device, self.precision, self.description = "reference", "float64", "the NumPy reference"
         self._shape = model.network.shape
-        self._weights = {name: tensor.astype(self.dtype) for name, tensor in model.network.tensors().items()}
+        self._weights: State = {name: tensor.astype(self.dtype) for name, tensor in model.network.tensors().items()}
         self._matcher = Matcher(model) if model.match_mel else None
         self._envelope = None if model.envelope is None else Envelope(model)
         self.states: dict[int, State] = {}  # the network's, by slot

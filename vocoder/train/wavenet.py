@@ -155,7 +155,7 @@ class WaveNet(nn.Module):
         return functional.linear(hidden.relu(), self.output, self.output_bias)
 
     def export(self) -> Model:
-        """The model as it stands, in float16."""
+        """The model as it stands, in float16. Nobody has measured what int8 costs these new weights."""
         model = self.model
         L, K, R, H, S = model.network.shape[:5]
         gate, skip_bias = _half(self.gate), np.zeros((L, S), np.float16)
@@ -177,7 +177,7 @@ class WaveNet(nn.Module):
         assert model.conditioner is not None
         stages = tuple(stage.export() for stage in self.stages if isinstance(stage, Convolution))
         conditioner = dataclasses.replace(model.conditioner, stages=stages)
-        return dataclasses.replace(model, network=network, conditioner=conditioner, speakers=())
+        return dataclasses.replace(model, network=network, conditioner=conditioner, speakers=(), suits_int8=False)
 
 
 def _parameter(values: np.ndarray) -> nn.Parameter:
