@@ -15,7 +15,7 @@ from vocoder.model.conditioner import ACTIVATIONS
 
 # Rows of a block. Float weights come from further off, and are worth more rows. Integer ones may fit in the core's own
 # cache, unless a large block's gates push them out.
-_FLOAT_BLOCK, _INTEGER_BLOCK = 48, 16
+_FLOAT_BLOCK, _INTEGER_BLOCK = 48, 32
 
 
 class Program:
