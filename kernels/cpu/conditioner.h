@@ -172,7 +172,8 @@ static void condition_task(const Network *network, const Task *task, Conditionin
   }
   for (Int index = 1; index <= kept; index++) {
     float *y = index == kept ? own->vectors.values : room->stages[index % 2];
-    rows[index] = apply_stage(network, &stages[index - 1], &rows[index - 1], rows[index].first, rows[index].end, y, room);
+    Rows *made = &rows[index];
+    *made = apply_stage(network, &stages[index - 1], made - 1, made->first, made->end, y, room);
   }
   own->vectors = rows[kept], own->knots.first = own->knots.end = 0;
 

@@ -25,7 +25,7 @@ static void join_tail(float *tail, Int kept, const float *signal, Int length, fl
   copy(tail, joined + length, kept);
 }
 
-// A slot's state is floats, and these two keep a double in it.
+// A recursive filter's sum is a double, which these keep among a slot's floats.
 INLINE double load_double(const float *from) {
   double value;
   memcpy(&value, from, sizeof value);

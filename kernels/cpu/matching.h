@@ -24,7 +24,9 @@ static void lay_out_matching(const Finisher *finisher, MatchingRoom *room, Scrat
 static void multiply_sparse(const Sparse *matrix, Int height, const float *x, float *y) {
   for (Int row = 0; row < height; row++) {
     float sum = 0;
-    for (Int n = matrix->starts[row]; n < matrix->starts[row + 1]; n++) sum += matrix->weights[n] * x[matrix->columns[n]];
+    for (Int n = matrix->starts[row]; n < matrix->starts[row + 1]; n++) {
+      sum += matrix->weights[n] * x[matrix->columns[n]];
+    }
     y[row] = sum;
   }
   clear(y + height, padded(height) - height);
@@ -82,7 +84,10 @@ static void remove_dc(const Matcher *matcher, const Stretch *stretch) {
   const double rate = matcher->dc_rate;
   float *signal = stretch->signal, *kept = stretch->task->state + matcher->mean;
   double mean = load_double(kept);
-  for (Int i = 0; i < stretch->length; i++) signal[i] = (float)(signal[i] - (mean = mean * (1 - rate) + rate * signal[i]));
+  for (Int i = 0; i < stretch->length; i++) {
+    mean = mean * (1 - rate) + rate * signal[i];
+    signal[i] = (float)(signal[i] - mean);
+  }
   store_double(kept, mean);
 }
 

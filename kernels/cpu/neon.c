@@ -26,7 +26,9 @@ enum { LANES = 4, HALVES = 1, INPUT_OFFSET = 0, STRIDE = 4, FLOAT_ROWS = 4, INTE
 
 // In assembly, because older Clangs declare the intrinsic only if the whole file is compiled for it.
 INLINE Ints add_products(Ints sums, const uint8_t *inputs, const int8_t *weights) {
-  __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(splat_quad(inputs)), "w"(load(weights)));
+  float quad;  // a type that is loaded straight into a vector's first lane
+  memcpy(&quad, inputs, sizeof quad);
+  __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(load(weights)), "w"(quad));
   return sums;
 }
 

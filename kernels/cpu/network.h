@@ -50,7 +50,9 @@ INLINE float *gate_of(const Group *group, Int stream, Int step, Int layer) {
   return group->gates + ((stream * group->steps + step) * group->network->L + layer) * padded(2 * group->network->H);
 }
 
-INLINE Int history_rows(const Network *network, Int layer) { return (network->K - 1) * network->layers[layer].dilation; }
+INLINE Int history_rows(const Network *network, Int layer) {
+  return (network->K - 1) * network->layers[layer].dilation;
+}
 
 // The activations that a dump shows are kept only on a task's last step.
 INLINE void keep(const Group *group, float *const *vectors, Int offset, Int count) {

@@ -90,7 +90,8 @@ INLINE void integer_tile(int rows, int vectors, const Strip *strip, int column, 
     float *to = y[r] + strip->output + column;
     UNROLLED for (int v = 0; v < vectors; v++) {
       const Vector scale = load(panel->scales + column + v * LANES) * input_scale;
-      const Vector before = strip->bias ? load(to + v * LANES) + load(strip->bias + column + v * LANES) : load(to + v * LANES);
+      Vector before = load(to + v * LANES);
+      if (strip->bias) before += load(strip->bias + column + v * LANES);
       store(to + v * LANES, before + __builtin_convertvector(sums[r][v], Vector) * scale);
     }
   }
@@ -123,7 +124,7 @@ INLINE void cross_strip(int format, const Strip *strip, Operands x, float *const
   }
 }
 
-static __attribute__((noinline)) void add_float_product(const Matrix *matrix, Operands x, float *const *y, Int count) {
+APART void add_float_product(const Matrix *matrix, Operands x, float *const *y, Int count) {
   Strip strip = {.weights = matrix->weights};
   for (strip.output = 0; strip.output < matrix->outputs; strip.output += PANEL) {
     for (strip.input = 0; strip.input < matrix->inputs; strip.input += DEPTH) {
@@ -137,7 +138,7 @@ static __attribute__((noinline)) void add_float_product(const Matrix *matrix, Op
   }
 }
 
-static __attribute__((noinline)) void add_integer_product(const Matrix *matrix, Operands x, float *const *y, Int count) {
+APART void add_integer_product(const Matrix *matrix, Operands x, float *const *y, Int count) {
   Strip strip = {.weights = matrix->weights, .depth = matrix->inputs};
   for (; strip.output < matrix->outputs; strip.output += PANEL, strip.weights += panel_bytes(INT8, strip.depth)) {
     strip.bias = matrix->bias ? matrix->bias + strip.output : NULL;

@@ -56,7 +56,7 @@ void run_tasks(const Version *version, const Program *program, Task *tasks, Int 
   Share shares[MAX_THREADS];
   threads = least(least(threads, count), MAX_THREADS);
   for (Int i = 0; i < threads; i++) {
-    shares[i] = (Share){version, program, tasks, count, .first = i, .threads = threads, .scratch = scratch + i * stride};
+    shares[i] = (Share){version, program, tasks, count, .first = i, threads, scratch + i * stride};
     if (i) start(&shares[i]);
   }
   // The caller does the first share, and any for which there was no thread to be had.

@@ -64,7 +64,8 @@ INLINE float greatest(const float *values, Int count) {
 
 // The first of the finite `logits` whose cumulative probability exceeds the uniform. They are read in whole vectors,
 // and `weights` is padded room.
-INLINE Int choose_index(const float *logits, Int count, double temperature, float floor, float uniform, float *weights) {
+INLINE Int choose_index(const float *logits, Int count, double temperature, float floor, float uniform,
+                        float *weights) {
   const float peak = greatest(logits, count);
   Int index = 0;
   if (temperature == 0) {

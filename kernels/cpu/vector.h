@@ -10,6 +10,7 @@
 #include "kernel.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define APART static __attribute__((noinline))
 
 // For loops whose bounds inlining makes constant. Given a count, Clang would unroll before that, and spill every sum.
 #ifdef __clang__
