@@ -62,6 +62,7 @@ class Vocoder:
         device: str = "auto",
         precision: str = "auto",
         max_streams: int | None = None,
+        threads: int | None = None,
         max_dilation: int | None = None,
         embed_tanh: bool | None = None,
         sample_rate: int | None = None,
@@ -69,12 +70,13 @@ class Vocoder:
     ) -> "Vocoder":
         """A shipped voice's name, a model file, a folder of nv-wavenet's binaries, or what `convert` returns.
 
-        `device` is auto, cuda, cuda:N, cpu or reference. `precision` is auto, float16 or float32.
-        `max_streams` utterances run at once, and more take turns. The next three describe a folder of binaries.
+        `device` is auto, cuda, cuda:N, cpu or reference. `precision` is auto, float16, float32 or, on the CPU, int8.
+        `max_streams` utterances run at once, and more take turns. The CPU kernel spreads them over up to `threads`.
+        The next three describe a folder of binaries.
         `match_mel` overrules the model on whether its audio is filtered until its mel is the one given.
         """
         folder: dict[str, Any] = {"max_dilation": max_dilation, "embed_tanh": embed_tanh, "sample_rate": sample_rate}
-        options: dict[str, Any] = {"device": device, "precision": precision, "max_streams": max_streams}
+        options: dict[str, Any] = dict(device=device, precision=precision, max_streams=max_streams, threads=threads)
         engine = open_engine(load_model(model, match_mel=match_mel, **folder), **options)
         source = model
         if isinstance(model, str | os.PathLike) and os.path.exists(model):  # and so is no shipped voice's name

@@ -25,6 +25,12 @@ def test_the_cpu_kernels_version_is_named_where_it_runs(vocoder, device):
     assert facts["cpu_kernel"] == (usable_versions()[0].name if device == "cpu" else None)
 
 
+def test_threads_and_int8_reach_the_engine(vocoder):
+    status, out, _ = vocoder("info", "tiny.safetensors", "--threads", "3", "--precision", "int8")
+    assert status == 0 and "cpu, int8, 24 streams" in out and "over 3 cores" in out
+    assert vocoder("info", "tiny.safetensors", "--threads", "0").status == 2
+
+
 def test_a_model_with_no_conditioner(vocoder):
     model_without_conditioner().save("bare")
     assert "cond_input, [samples, 2, 16]" in vocoder("info", "bare", "--device", "cpu").out

@@ -1,5 +1,6 @@
 """The compiled module: what happens without it, and how it behaves as part of a process."""
 
+import pickle
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.cpu.models import small_model
-from vocoder import InputError, VocoderWarning
+from vocoder import InputError, Vocoder, VocoderWarning
 from vocoder.cpu import _kernel
 from vocoder.cpu.backend import CpuBackend
 from vocoder.cpu.versions import TITLES, usable_versions
@@ -48,11 +49,11 @@ def test_an_emulated_processor_gets_neon_only_if_it_has_the_dot_product(arm):
 
 
 def test_threads_set_the_cores_and_the_default_streams():
-    with open_engine(small_model(), device="cpu", threads=3) as engine:
-        assert "over 3 cores" in engine.description and engine.slots == 24
+    with Vocoder.load(small_model(), precision="int8", threads=3) as voice, pickle.loads(pickle.dumps(voice)) as copy:
+        assert "over 3 cores" in copy.engine.description and (copy.precision, copy.status().slots) == ("int8", 24)
     for threads in (0, 257, 1.5):
         with pytest.raises(InputError, match="threads must be a whole number from 1 to 256"):
-            open_engine(small_model(), threads=threads)
+            Vocoder.load(small_model(), threads=threads)
 
 
 def test_without_the_kernel_the_reference_runs_with_a_warning(monkeypatch):

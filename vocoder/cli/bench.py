@@ -8,7 +8,7 @@ from vocoder.bench import speed
 from vocoder.bench.peer import peer_khz, wrapper_khz
 from vocoder.bench.plans import time_plans
 from vocoder.bench.playback import playback
-from vocoder.cli.options import add_model_options, load_voice, read_model
+from vocoder.cli.options import add_model_options, engine_options, load_voice, read_model
 from vocoder.cuda.driver import pretending
 from vocoder.engine.options import MAX_STREAMS, check_options
 from vocoder.errors import require
@@ -102,12 +102,13 @@ def _measure(args: argparse.Namespace, model: Model) -> dict[str, Any]:
         khz = wrapper_khz(model, args.streams, args.seconds, voice.device, voice.precision)
         results["wrapper_khz_per_stream"] = khz
     if args.corpus:
-        results |= speed.corpus(model, args.corpus, ["--device", voice.device, "--precision", args.precision])
+        threads = ["--threads", str(args.threads)] if args.threads else []
+        results |= speed.corpus(model, args.corpus, ["--device", voice.device, "--precision", args.precision, *threads])
     return results
 
 
 def _compare_plans(args: argparse.Namespace, model: Model) -> int:
-    check_options(args.device, args.precision, args.max_streams)
+    check_options(**engine_options(args))
     require(args.device not in ("cpu", "reference"), "--plans times a GPU's layouts; leave --device out")
     require(args.precision != "int8", "--plans times a GPU's layouts, and int8 is the CPU's; leave --precision out")
     rows = time_plans(model, args.device, args.precision, args.max_streams, args.seconds)

@@ -14,6 +14,7 @@ from vocoder.cli.options import (
     add_model_options,
     add_overwrite_option,
     add_sampling_options,
+    engine_options,
     read_model,
     reading_options,
 )
@@ -59,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         require(args.output.lower().endswith(".npz"), f"-o {args.output}: end the file's name in .npz")
         prepare(args.output, "dump", args.overwrite, [args.mel, args.model, args.stats])
 
-    with open_engine(model, device=args.device, precision=args.precision, max_streams=args.max_streams) as engine:
+    with open_engine(model, **engine_options(args)) as engine:
         trace = inspection.run_and_dump(engine, sampling, mel, steps)
         if args.output is not None:
             inspection.write_dump(trace.buffers, args.output)

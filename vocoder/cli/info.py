@@ -18,7 +18,7 @@ from vocoder import __version__
 from vocoder.arrays import as_array
 from vocoder.audio import read_audio
 from vocoder.cli.messages import say
-from vocoder.cli.options import add_model_options, read_model
+from vocoder.cli.options import add_model_options, engine_options, read_model
 from vocoder.corpus.inputs import Input
 from vocoder.corpus.mel_files import MelFiles, Reading
 from vocoder.devices import open_engine
@@ -83,16 +83,15 @@ def _machine(args: argparse.Namespace) -> Rows:
 
 
 def _engine(args: argparse.Namespace, model: Model) -> Rows:
-    check_options(args.device, args.precision, args.max_streams)
-    options = {"precision": args.precision, "max_streams": args.max_streams}
+    check_options(**engine_options(args))
     try:  # the GPU is asked for by name, because `auto` passes over an absent one without a word
-        engine = open_engine(model, device="cuda" if args.device == "auto" else args.device, **options)
+        engine = open_engine(model, **engine_options(args, device="cuda" if args.device == "auto" else args.device))
     except VocoderError as error:
         if args.device != "auto":
             raise
         reason = " ".join(str(error).split())
         yield "GPU", f"not used: {reason}", {"gpu_not_used": reason}
-        engine = open_engine(model, device="cpu", **options)
+        engine = open_engine(model, **engine_options(args, device="cpu"))
     with engine:
         facts = {"device": engine.device, "precision": engine.precision, "max_streams": engine.slots}
         yield "engine", "{device}, {precision}, {max_streams} streams at once".format(**facts), facts

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import fields
+from typing import Any
 
 from vocoder.corpus.mel_files import Reading
 from vocoder.corpus.targets import Writing
@@ -25,8 +26,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_model_source(parser)
     group = parser.add_argument_group("the engine")
     group.add_argument("--device", default="auto", help="auto (default), cuda, cuda:N, cpu or reference")
-    group.add_argument("--precision", default="auto", help="auto (default), float16 or float32")
+    group.add_argument("--precision", default="auto", help="auto (default), float16, float32 or, on the CPU, int8")
     group.add_argument("--max-streams", type=int, metavar="N", help="utterances generated at once")
+    group.add_argument("--threads", type=int, metavar="N", help="cores that the CPU kernel may use (default: all)")
     group.add_argument(
         "--match-mel",
         action=argparse.BooleanOptionalAction,
@@ -92,7 +94,9 @@ def read_model(args: argparse.Namespace, given: Model | None = None) -> Model:
     return load_model(given or args.model, match_mel=getattr(args, "match_mel", None), **folder)
 
 
+def engine_options(args: argparse.Namespace, **changes: Any) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("device", "precision", "max_streams", "threads")} | changes
+
+
 def load_voice(args: argparse.Namespace, model: Model, max_streams: int | None = None) -> Vocoder:
-    return Vocoder.load(
-        model, device=args.device, precision=args.precision, max_streams=max_streams or args.max_streams
-    )
+    return Vocoder.load(model, **engine_options(args, max_streams=max_streams or args.max_streams))
