@@ -2,14 +2,16 @@
 //
 // A matrix is crossed a strip at a time, which stays in the first cache. Tiles of a few rows cross the strip, with
 // their sums in registers, so all of a tile's bounds are constants once it is inlined.
+//
+// Float weights come from a far cache, and lie in the order of their use. So the tiles of one strip fetch the next, each
+// its share. Left to the first tile, that would stall it, and the memory would idle during the others.
 #pragma once
 
 #include "int8.h"
 
 enum {
-  TALLEST = 6,   // rows of any version's tile
-  DEPTH = 128,   // inputs of a strip of floats. A strip of integers is a whole panel
-  AHEAD = 8192,  // bytes from the weights in use to those being fetched; matrices lie in the order of their use
+  TALLEST = 6,  // rows of any version's tile
+  DEPTH = 128,  // inputs of a strip of floats. A strip of integers is a whole panel
 };
 
 _Static_assert((int)FLOAT_ROWS <= TALLEST && (int)INTEGER_ROWS <= TALLEST, "cross_strip has no case for such a tile");
@@ -22,9 +24,11 @@ typedef struct {
   const char *weights;
   const float *bias;  // null but for the panel's first strip
   Int output, input, depth;
+  uint32_t rows;    // of all its tiles
+  uintptr_t ahead;  // the next weights to fetch
 } Strip;
 
-INLINE Int item_bytes(Int format) { return format == FLOAT16 ? 2 : 4; }
+INLINE int item_bytes(Int format) { return format == FLOAT16 ? 2 : 4; }
 
 INLINE Int panel_bytes(Int format, Int inputs) {
   if (format == INT8) return sizeof(IntegerPanel) + round_up(inputs, WIDEST) * PANEL;
@@ -42,10 +46,10 @@ INLINE const float *operand(const Matrix *matrix, const float *x, float *room) {
   return room;
 }
 
-INLINE void fetch_ahead(const void *weights) { __builtin_prefetch((const char *)((uintptr_t)weights + AHEAD)); }
-
-INLINE void float_tile(int format, int rows, int vectors, const Strip *strip, int column, Operands x, float *const *y) {
-  const Int size = item_bytes(format);
+INLINE void float_tile(int format, int rows, int vectors, Strip *strip, int column, Operands x, float *const *y) {
+  const int size = item_bytes(format), bytes = vectors * LANES * size;  // that it reads for each input
+  const uintptr_t share = (bytes * rows + strip->rows - 1) / strip->rows;
+  uintptr_t ahead = strip->ahead;
   Vector sums[TALLEST][8];
   UNROLLED for (int v = 0; v < vectors; v++) {
     Vector bias = strip->bias ? load(strip->bias + column + v * LANES) : splat(0);
@@ -53,9 +57,9 @@ INLINE void float_tile(int format, int rows, int vectors, const Strip *strip, in
   }
   const char *weights = strip->weights + column * size;
 #pragma GCC unroll 2
-  for (Int i = strip->input, end = i + strip->depth; i < end; i++, weights += PANEL * size) {
+  for (Int i = strip->input, end = i + strip->depth; i < end; i++, weights += PANEL * size, ahead += share) {
     // A lone row reads in order, which the processor foresees by itself.
-    UNROLLED for (int line = 0; line < (rows > 1) * vectors * LANES * size; line += 64) fetch_ahead(weights + line);
+    UNROLLED for (int line = 0; line < (rows > 1) * bytes; line += 64) __builtin_prefetch((char *)(ahead + line), 0, 2);
     // Whichever are fewer, the weights or the inputs, stay in registers while the others pass.
     UNROLLED for (int n = 0; n < rows * vectors; n++) {
       const int r = rows > vectors ? n / vectors : n % rows, v = rows > vectors ? n % vectors : n / rows;
@@ -64,6 +68,7 @@ INLINE void float_tile(int format, int rows, int vectors, const Strip *strip, in
       sums[r][v] = format == UNFUSED ? sums[r][v] + w * x[r][i] : multiply_add(w, splat(x[r][i]), sums[r][v]);
     }
   }
+  strip->ahead = ahead;
   UNROLLED for (int r = 0; r < rows; r++) {
     UNROLLED for (int v = 0; v < vectors; v++) store(y[r] + strip->output + column + v * LANES, sums[r][v]);
   }
@@ -99,7 +104,7 @@ INLINE void integer_tile(int rows, int vectors, const Strip *strip, int column, 
 
 INLINE int tallest(int format) { return format == INT8 ? INTEGER_ROWS : FLOAT_ROWS; }
 
-INLINE void tiles(int format, int rows, const Strip *strip, Operands x, float *const *y) {
+INLINE void tiles(int format, int rows, Strip *strip, Operands x, float *const *y) {
   if (rows > tallest(format)) __builtin_unreachable();
   const int vectors = tile_width(format, rows);
   for (int column = 0; column < PANEL; column += vectors * LANES) {
@@ -108,7 +113,7 @@ INLINE void tiles(int format, int rows, const Strip *strip, Operands x, float *c
   }
 }
 
-INLINE void cross_strip(int format, const Strip *strip, Operands x, float *const *y, Int count) {
+INLINE void cross_strip(int format, Strip *strip, Operands x, float *const *y, Int count) {
   const Int limit = tallest(format);
   while (count) {
     const Int rows = count <= limit ? count : count < 2 * limit ? (count + 1) / 2 : limit;
@@ -125,11 +130,12 @@ INLINE void cross_strip(int format, const Strip *strip, Operands x, float *const
 }
 
 APART void add_float_product(const Matrix *matrix, Operands x, float *const *y, Int count) {
-  Strip strip = {.weights = matrix->weights};
+  Strip strip = {.weights = matrix->weights, .rows = (uint32_t)count};
   for (strip.output = 0; strip.output < matrix->outputs; strip.output += PANEL) {
     for (strip.input = 0; strip.input < matrix->inputs; strip.input += DEPTH) {
       strip.depth = least(DEPTH, matrix->inputs - strip.input);
       strip.bias = matrix->bias && !strip.input ? matrix->bias + strip.output : NULL;
+      strip.ahead = (uintptr_t)strip.weights + panel_bytes(matrix->format, strip.depth);
       if (HALVES && matrix->format == FLOAT16) cross_strip(FLOAT16, &strip, x, y, count);
       else if (matrix->format == UNFUSED) cross_strip(UNFUSED, &strip, x, y, count);
       else cross_strip(FLOAT32, &strip, x, y, count);
