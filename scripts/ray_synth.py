@@ -17,19 +17,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
 
-from vocoder import Vocoder, VocoderError
+from vocoder import VocoderError
 from vocoder.cli import synth
 from vocoder.cli.messages import plain_warnings, report, say
-from vocoder.cli.options import load_voice, read_model, reading_options
+from vocoder.cli.options import engine_options, load_voice, read_model, reading_options
 from vocoder.cli.speaking import speaking_options
 from vocoder.corpus.mels import Mels
 from vocoder.corpus.running import speak
 from vocoder.corpus.tally import Tally
 from vocoder.corpus.targets import Job, plan
-from vocoder.engine.options import check_options
+from vocoder.engine.options import MAX_THREADS, check_options
 from vocoder.files import clear_scratch
-from vocoder.model import Model
-from vocoder.scheduler.engine import Engine
 
 GROUP = 256  # the most mels in one task: enough to fill an engine's slots, and little to do again
 RETRIES = 3
@@ -43,7 +41,9 @@ class Worker:
         model, self.errors = read_model(args), list[VocoderError]()
         self.mels = Mels(model, reading_options(args), Tally(self.errors.append))
         self.options = speaking_options(args, model), synth.writing_options(args)
-        self.voice = on_cores(args, model, cores) if args.device == "cpu" else load_voice(args, model)
+        # Ray counts a worker's cores, but does not hold it to them.
+        args.threads = args.threads or min(cores, MAX_THREADS)
+        self.voice = load_voice(args, model)
 
     def speak(self, jobs: list[Job]) -> tuple[int, list[VocoderError]]:
         """Safe to run again after a crash: a file appears whole or not at all, and its seed fixes its audio."""
@@ -51,13 +51,6 @@ class Worker:
         with plain_warnings():
             speak(self.voice, self.mels.load(jobs), *self.options, self.mels.tally, lambda _: None)
         return os.getpid(), self.errors
-
-
-def on_cores(args: argparse.Namespace, model: Model, cores: int) -> Vocoder:
-    """Ray counts a worker's cores, but does not hold it to them."""
-    from vocoder.cpu.backend import CpuBackend
-
-    return Vocoder(Engine(CpuBackend(model, args.precision, args.max_streams, threads=cores)))
 
 
 @dataclass(frozen=True)
@@ -98,7 +91,7 @@ def list_needs(ray: Any, args: argparse.Namespace) -> list[dict[str, float]]:
     nodes, share = [node["Resources"] for node in ray.nodes() if node["Alive"]], args.workers_per_device
     gpus, cpus = int(sum(node.get("GPU", 0) for node in nodes)), [node["CPU"] for node in nodes if node.get("CPU")]
     if args.device == "auto":
-        args.device = "cuda" if gpus else "cpu"
+        args.device = "cuda" if gpus and args.precision != "int8" else "cpu"
     if args.device.startswith("cuda"):
         return [{"num_gpus": 1 / (share or 1)}] * gpus * (share or 1)
     if share is None:  # the smallest fit wherever another job leaves room
@@ -171,7 +164,7 @@ def parse_arguments() -> argparse.Namespace:
 def main(args: argparse.Namespace) -> int:
     model, tally = read_model(args), Tally(report)
     speaking_options(args, model)  # checks them, once
-    check_options(args.device, args.precision, args.max_streams)
+    check_options(**engine_options(args))
     with plain_warnings(), contextlib.closing(Mels(model, reading_options(args), tally)) as mels:
         jobs = plan(mels.survey(args.inputs), synth.writing_options(args), tally)
     if jobs:
