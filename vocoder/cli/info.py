@@ -18,7 +18,7 @@ from vocoder import __version__
 from vocoder.arrays import as_array
 from vocoder.audio import read_audio
 from vocoder.cli.messages import say
-from vocoder.cli.options import add_model_options, read_model
+from vocoder.cli.options import add_model_options, engine_options, read_model
 from vocoder.corpus.inputs import Input
 from vocoder.corpus.mel_files import MelFiles, Reading
 from vocoder.devices import open_engine
@@ -83,20 +83,19 @@ def _machine(args: argparse.Namespace) -> Rows:
 
 
 def _engine(args: argparse.Namespace, model: Model) -> Rows:
-    check_options(args.device, args.precision, args.max_streams)
-    options = {"precision": args.precision, "max_streams": args.max_streams}
+    check_options(**engine_options(args))
     try:  # the GPU is asked for by name, because `auto` passes over an absent one without a word
-        engine = open_engine(model, device="cuda" if args.device == "auto" else args.device, **options)
+        engine = open_engine(model, **engine_options(args, device="cuda" if args.device == "auto" else args.device))
     except VocoderError as error:
         if args.device != "auto":
             raise
         reason = " ".join(str(error).split())
         yield "GPU", f"not used: {reason}", {"gpu_not_used": reason}
-        engine = open_engine(model, device="cpu", **options)
+        engine = open_engine(model, **engine_options(args, device="cpu"))
     with engine:
         facts = {"device": engine.device, "precision": engine.precision, "max_streams": engine.slots}
         yield "engine", "{device}, {precision}, {max_streams} streams at once".format(**facts), facts
-        yield "kernel", engine.description, {"kernel": engine.description}
+        yield "kernel", engine.description, {"kernel": engine.description, "cpu_kernel": engine.cpu_kernel}
 
 
 def _model(args: argparse.Namespace, model: Model) -> Rows:
@@ -105,13 +104,17 @@ def _model(args: argparse.Namespace, model: Model) -> Rows:
     facts: dict[str, Any] = {
         "model": args.model, "weights": weights, "description": model.description,
         "sample_rate": model.sample_rate, "hop": model.hop, "bins": model.bins,
-        "lookahead": Timing.of(model).lookahead, "match_mel": model.match_mel,
+        "lookahead": Timing.of(model).lookahead, "match_mel": model.match_mel, "suits_int8": model.suits_int8,
         "layers": shape.L, "taps": shape.K, "max_dilation": max(network.dilations),
         "residual": shape.R, "gate": 2 * shape.H, "skip": shape.S,
         "head": sampler.kind, "outputs": shape.O, "temperature": sampler.temperature, "speakers": model.speakers,
         "takes_mel": model.conditioner is not None, "recipe": model.recipe and dataclasses.asdict(model.recipe),
     }  # fmt: skip
-    yield "model", f"{args.model or 'the shipped voice'}: {weights:,} weights", facts
+    yield (
+        "model",
+        f"{args.model or 'the shipped voice'}: {weights:,} weights" + ", which suit int8" * model.suits_int8,
+        facts,
+    )
     if model.description:
         yield "about", "".join(letter if letter.isprintable() else " " for letter in model.description), {}
     audio = "{sample_rate} Hz, hop {hop}, look-ahead {lookahead} frames" + ", with mel matching" * model.match_mel
