@@ -151,6 +151,7 @@ struct StageBlock {
     // Or ptxas keeps what it derives from these in registers, which a team's matrices need.
     layer.index = stage = settled(stage), layer.tile = settled(layer.tile);
     skips.first_tile = settled(skips.first_tile);
+    last = stage + 1 == STAGES;
     if (PARTS > 1) layer.part = settled(layer.part);
     Link<MESSAGE, MADE> team = ring.within_team(stage);
     team.expect(by_turns(turn));

@@ -2,6 +2,8 @@
 //
 // While the tensor cores multiply by a layer's newest tap, it records that layer's input and loads the next layer's
 // history. While it computes the gate, they multiply by the next layer's older taps and conditioning.
+//
+// The PTX ISA forbids even reading a product's input registers until that product has been awaited.
 #pragma once
 #include "warpgroup.cuh"
 
@@ -51,7 +53,17 @@ struct Gates {
     for (int i = 0; i < 8; i++) ((float2*)(to + run_start(i / 4)))[i % 4] = unpack(channels.word(which, i));
   }
 
-  DEVICE void record(Channels& input, int layer) {
+  DEVICE Channels rounded_x() const {
+    Channels rounded;
+#pragma unroll
+    for (int part = 0; part < 4; part++) rounded.set_part(part, [&](int i) { return pack(x[i], x[i + 1]); });
+    return rounded;
+  }
+
+  // It rounds x again, because a running product holds the first copy. The pin keeps the two copies apart.
+  DEVICE void record(int layer) {
+    pin(x);
+    Channels input = rounded_x();
 #pragma unroll
     for (int which = 0; which < 2; which++) {
       if (left[which] <= 0) continue;
@@ -106,12 +118,10 @@ struct Gates {
 
   // `a` holds this layer's early products. If there are MORE layers, `next` is given the next one's.
   template <bool MORE> DEVICE void run_layer(float (&a)[H], float (&next)[H], int layer) {
-    Channels input, h;
-#pragma unroll
-    for (int part = 0; part < 4; part++) input.set_part(part, [&](int i) { return pack(x[i], x[i + 1]); });
+    Channels input = rounded_x(), h;
     pin(a);
     int newest = weights.multiply(a, input);
-    record(input, layer);
+    record(layer);
     if (MORE) load_older(layer + 1), pin(next);
     await_products<0>(), pin(a);
     weights.release(newest);
@@ -123,13 +133,14 @@ struct Gates {
       if (MORE && part < EARLY_PACKETS) multiply_early(next, part);
       activate(h, a, layer, part);
     }
+    store_gated(h, layer);
     int residual = 0;
     if (MORE) {
       each_with(x, memory.residual_bias[layer], [](float& sum, float bias) { sum += bias; });
       pin(x);
       residual = weights.multiply(x, h);
     }
-    hand_over(h, layer);
+    arrive_as_warp(memory.h_written + handed++ % 2);  // only now, so that the skip product queues behind the residual
     weights.pass(SKIP_PACKETS);
     if (!MORE) return;
     fetch_older(layer + 3);
@@ -140,11 +151,10 @@ struct Gates {
     for (int i = 0; RESIDUAL_SCALE != 1 && i < R / 2; i++) x[i] *= RESIDUAL_SCALE;
   }
 
-  DEVICE void hand_over(Channels& h, int layer) {
+  DEVICE void store_gated(Channels& h, int layer) {
     await_phase(memory.h_read + handed % 2, handed / 2 % 2 ^ 1);
 #pragma unroll
     for (int part = 0; part < 4; part++) memory.h[handed % 2][part][own_thread()] = h.parts[part];
-    arrive_as_warp(memory.h_written + handed++ % 2);
 #pragma unroll
     for (int which = 0; which < 2; which++)
       if (left[which] == 1) keep(slot(which).gated[layer], h, which);
