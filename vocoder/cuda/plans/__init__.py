@@ -34,7 +34,7 @@ def choose_plan(shape: Shape, precision: str, streams: int, limits: Limits) -> P
 
 def default_precision(limits: Limits) -> str:
     """Without the tensor cores that the float16 kernels use, the float32 ring is the fastest."""
-    return "float16" if limits.capability >= (7, 5) else "float32"
+    return "float16" if limits.has_tensor_cores else "float32"
 
 
 def default_streams(shape: Shape, precision: str, limits: Limits) -> int:

@@ -13,7 +13,7 @@ MMA_CYCLES = 7  # for which an mma occupies one of an SM's four tensor cores
 
 
 def takes_mma(shape: Shape, precision: str, limits: Limits) -> bool:
-    return precision == "float16" and limits.capability >= (7, 5) and shape.K <= 8 and shape.O <= 2048
+    return precision == "float16" and limits.has_tensor_cores and shape.K <= 8 and shape.O <= 2048
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """What a GPU offers, and what is decided for a model on it. A kernel is one source file and one kind of plan."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -10,6 +11,9 @@ import numpy as np
 from vocoder.model import Network, Shape
 
 HOPPER = (9, 0)  # where every estimate of cycles was measured. `vocoder bench --plans` times them again
+TURING = (7, 5)
+# The TU116 and TU117 chips emulate the tensor cores' instructions, slowly. The driver tells them apart only by name.
+_TURING_WITHOUT_TENSOR_CORES = re.compile(r"GTX 16|\bMX ?[45]50|\bT(400|500|550|600|1000|1200|2000)\b|CMP 30HX")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,13 @@ class Limits:
     clusters: Mapping[int, int]  # by size, how many fit at once with an SM to each block; empty without clusters
     hertz: float = 1.98e9  # of its SMs, at most
     watchdog: bool = False  # it drives a display, so the system ends a launch that lasts seconds
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Whether it has those that the float16 kernels use. Volta's take other instructions."""
+        if self.capability == TURING:
+            return not _TURING_WITHOUT_TENSOR_CORES.search(self.name)
+        return self.capability > TURING
 
 
 class Kernel(NamedTuple):
