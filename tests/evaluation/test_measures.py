@@ -1,13 +1,12 @@
-import librosa
 import numpy as np
-import pesq
-import pystoi
 import pytest
 
 from tests.mel.samples import syllables
 from vocoder import VocoderWarning
 from vocoder.evaluation.measures import RATE, score
 from vocoder.evaluation.pairing import Pair
+
+librosa, pesq, pystoi = map(pytest.importorskip, ("librosa", "pesq", "pystoi"))
 
 SPEECH = syllables(3, RATE)
 
