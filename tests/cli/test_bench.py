@@ -72,6 +72,16 @@ def test_every_option_adds_its_result(device, model_file, peer, capsys):
     assert labels[-2:] == ["first audio", "playback"]
 
 
+def test_the_host_is_timed_with_no_engine(model_file, capsys, monkeypatch):
+    monkeypatch.delattr("vocoder.cli.bench.load_voice")
+    options = ["bench", "--host", "--model", model_file, "--streams", "3", "--corpus", "2"]
+    assert main([*options, "--json"]) == 0
+    results = json.loads(capsys.readouterr().out)
+    assert set(results) == {"host_ms_per_parallel_mel", "host_samples_per_second", "host_us_per_piece"}
+    assert main(options) == 0
+    assert len(capsys.readouterr().out.splitlines()) == 3
+
+
 @pytest.mark.gpu
 def test_plans_are_timed_beside_their_estimates(model_file, capsys):
     assert main(["bench", "--model", model_file, "--plans", "--streams", "600", "--seconds", "0.05", "--json"]) == 0
@@ -110,6 +120,7 @@ def test_an_engine_that_fails_its_check_is_not_timed(model_file, monkeypatch, ca
         ["--shape", "nv-large"],
         ["--peer", "absent"],
         ["--event-loop"],
+        ["--host", "--parallel", "1"],
         ["--plans", "--device", "cpu"],
         ["--plans", "--precision", "int8"],
     ],

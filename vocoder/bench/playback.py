@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from vocoder.bench.speed import LAYOUT
 from vocoder.mel.buzz import sample_mel
+from vocoder.model import Model
 from vocoder.vocoder import Vocoder
 
 
@@ -29,20 +29,22 @@ class Player:
         self._played_until += samples / self._sample_rate
 
 
-def playback(voice: Vocoder, streams: int, seconds: float, *, event_loop: bool) -> dict[str, Any]:
-    """Each stream is fed `seconds` of mel, a third of a second at a time, on a thread of its own or all on one loop."""
-    mel = sample_mel(voice.engine.model, round(seconds * voice.sample_rate))
-    size, players = max(voice.sample_rate // 3 // voice.hop, 1), [Player(voice.sample_rate) for _ in range(streams)]
+def mel_pieces(model: Model, seconds: float) -> list[np.ndarray]:
+    """So many seconds of mel, in pieces of a third of a second."""
+    mel, size = sample_mel(model, round(seconds * model.sample_rate)), max(model.sample_rate // 3 // model.hop, 1)
+    return [mel[start : start + size] for start in range(0, len(mel), size)]
 
-    def pieces() -> Iterator[np.ndarray]:
-        return (mel[start : start + size] for start in range(0, len(mel), size))
+
+def playback(voice: Vocoder, streams: int, seconds: float, *, event_loop: bool) -> dict[str, Any]:
+    """Each stream is fed `seconds` of mel in pieces, on a thread of its own or all on one loop."""
+    pieces, players = mel_pieces(voice.engine.model, seconds), [Player(voice.sample_rate) for _ in range(streams)]
 
     def listen(seed: int) -> None:
-        for chunk in voice.stream(pieces(), seed=seed, layout=LAYOUT):
+        for chunk in voice.stream(pieces, seed=seed, layout=LAYOUT):
             players[seed].take(len(chunk), time.perf_counter())
 
     async def listen_on_the_loop(seed: int) -> None:
-        async for chunk in voice.astream(pieces(), seed=seed, layout=LAYOUT):
+        async for chunk in voice.astream(pieces, seed=seed, layout=LAYOUT):
             players[seed].take(len(chunk), time.perf_counter())
 
     async def all_listen() -> None:

@@ -84,29 +84,27 @@ def parallel(voice: Vocoder, seconds: float) -> dict[str, Any]:
     }
 
 
+def corpus_mels(model: Model, count: int) -> list[np.ndarray]:
+    """Mels of many lengths, laid out as toolkits save them."""
+    shortest, longest = (math.ceil(samples / model.hop) for samples in CORPUS_SAMPLES)
+    mel = sample_mel(model, 2 * longest * model.hop)
+    spans = np.random.default_rng(0).integers((0, shortest), longest + 1, (count, 2))
+    mels = [mel[start : start + frames] for start, frames in spans]
+    return mels if model.conditioner is None else [mel.T for mel in mels]
+
+
 def corpus(model: Model, count: int, options: Sequence[str]) -> dict[str, Any]:
     """`vocoder synth --parallel` on a folder of mels, from its start to its exit, with its kernel already compiled."""
-    shortest, longest = (math.ceil(samples / model.hop) for samples in CORPUS_SAMPLES)
-    mel, rng = sample_mel(model, 2 * longest * model.hop), np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model"))
         Path(folder, "mels").mkdir()
-        for index, (start, frames) in enumerate(rng.integers((0, shortest), longest + 1, (count, 2))):
-            values = mel[start : start + frames]
-            np.save(Path(folder, "mels", str(index)), values if model.conditioner is None else values.T.copy())
-        command = [
-            sys.executable,
-            "-m",
-            "vocoder",
-            "synth",
-            f"{folder}/mels",
-            "--model",
-            f"{folder}/model",
-            "--parallel",
-        ]
+        for index, mel in enumerate(corpus_mels(model, count)):
+            np.save(Path(folder, "mels", str(index)), mel.copy())
+        command = [sys.executable, "-m", "vocoder", "synth", f"{folder}/mels", "--model", f"{folder}/model"]
+        command += ["--parallel", *options]
 
         def speak(run: int) -> None:
-            done = subprocess.run([*command, "-o", f"{folder}/{run}", *options], capture_output=True, text=True)
+            done = subprocess.run([*command, "-o", f"{folder}/{run}"], capture_output=True, text=True)
             if done.returncode:
                 raise VocoderError(f"synth failed: {done.stderr.strip()}")
 

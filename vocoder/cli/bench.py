@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from vocoder.bench import speed
+from vocoder.bench.host import host_costs
 from vocoder.bench.peer import peer_khz, wrapper_khz
 from vocoder.bench.plans import time_plans
 from vocoder.bench.playback import playback
@@ -31,6 +32,9 @@ _LINES = {  # by a result that it needs
     "least_lead_ms": "playback     {streams_behind_playback} stream(s) fell behind; least lead {least_lead_ms:.1f} ms",
     "corpus_mels": "corpus       {corpus_mels:,} mels in {corpus_seconds:.2f} s "
     "({corpus_seconds_range[0]:.2f} to {corpus_seconds_range[1]:.2f})",
+    "host_ms_per_parallel_mel": "parallel mel {host_ms_per_parallel_mel:.3f} ms each",
+    "host_samples_per_second": "batch        {host_samples_per_second:,.0f} samples/s",
+    "host_us_per_piece": "live stream  {host_us_per_piece:.1f} microseconds for a piece and its audio",
     "wrapper_khz_per_stream": "NVWaveNet    {wrapper_khz_per_stream:.1f} kHz each stream",
     "peer_khz_per_stream": "nv-wavenet   {peer_khz_per_stream:.1f} kHz each stream",
 }
@@ -44,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--utterance", type=float, metavar="SECONDS", help="of audio in each utterance, however long a run then lasts")
     add("--no-clusters", action="store_true", help="plan as for a GPU without Hopper's clusters")
     add("--plans", action="store_true", help="time the GPU's layouts beside their estimates, and nothing else")
+    add("--host", action="store_true", help="time the host alone, on a backend that takes no time, and nothing else")
     add("--json", action="store_true", help="print the results as JSON")
     add = parser.add_argument_group("also time").add_argument
     add("--parallel", type=float, metavar="SECONDS", help="one mel of this length, with parallel=True")
@@ -58,6 +63,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     require(not (args.shape and args.model), "give --shape or --model, not both")
     require(args.playback or not args.event_loop, "--event-loop goes with --playback")
+    timed_on_an_engine = args.plans or args.parallel or args.playback or args.wrapper or args.peer or args.utterance
+    require(not (args.host and timed_on_an_engine), "--host runs no engine; it takes only --streams and --corpus")
     check_integer("--streams", args.streams, 1, MAX_STREAMS)
     if args.corpus is not None:
         check_integer("--corpus", args.corpus, 1, 100_000)
@@ -71,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
     with pretending(**{"clusters": {}} if args.no_clusters else {}):
         if args.plans:
             return _compare_plans(args, model)
-        results = _measure(args, model)
+        results = host_costs(model, args.streams, args.corpus) if args.host else _measure(args, model)
     try:
         if args.peer:
             results["peer_khz_per_stream"] = peer_khz(args.peer, model, args.streams, results["precision"])
