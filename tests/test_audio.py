@@ -160,9 +160,9 @@ def test_the_longest_names(tmp_path, stem):
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac"])
-def test_full_scale_is_clipped_and_never_wrapped(tmp_path, name):
-    write_audio(tmp_path / name, [1.0, 1.8, -1.0, -1.8, 0.5], 16_000)
-    assert soundfile.read(tmp_path / name, dtype="int16")[0].tolist() == [32767, 32767, -32768, -32768, 16384]
+def test_full_scale_is_never_wrapped(tmp_path, name):
+    write_audio(tmp_path / name, [1.0, -1.0, 0.5], 16_000)
+    assert soundfile.read(tmp_path / name, dtype="int16")[0].tolist() == [32767, -32768, 16384]
 
 
 @pytest.mark.parametrize(

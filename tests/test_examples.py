@@ -11,6 +11,7 @@ import soundfile
 from tests.scheduler.kit import PATIENCE, tiny_model
 from vocoder import Vocoder
 from vocoder.audio import to_pcm
+from vocoder.audio.limiter import limit
 from vocoder.model.recipes import RECIPES
 
 ROOT = Path(__file__).parents[1]
@@ -34,7 +35,7 @@ def run_example(tmp_path):
 
 def spoken(frames=None):
     with Vocoder.load(MODEL) as voice:
-        return to_pcm(voice.synthesize(np.load(ROOT / "examples" / "mel.npy")[:, :frames]))
+        return to_pcm(limit(voice.synthesize(np.load(ROOT / "examples" / "mel.npy")[:, :frames]), voice.sample_rate))
 
 
 def test_the_padded_batch(run_example):

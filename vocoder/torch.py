@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from vocoder.arrays import as_array
-from vocoder.audio import resample
+from vocoder.audio.delivery import Delivery, fitted
 from vocoder.errors import require
 from vocoder.intake.arrays import FRAMES_FIRST
 from vocoder.intake.batches import split_batch
@@ -47,13 +47,13 @@ class VocoderModule(nn.Module):
         if sample_rate is not None:
             check_integer("sample_rate", sample_rate, 1, MAX_SAMPLE_RATE)
         MelStream(voice.engine.model, layout=layout, recipe=recipe, stats=stats)  # refuses bad ones now
-        self.voice, self._resampled = voice, sample_rate is not None
+        self.voice, self._exact = voice, sample_rate is not None or voice.sample_rate != voice.engine.model.sample_rate
         self.sample_rate = int(sample_rate or voice.sample_rate)
         self.config = SimpleNamespace(sampling_rate=self.sample_rate)  # where transformers' pipeline looks
         self._layout = layout
         self._options: dict[str, Any] = {"seed": seed, "temperature": temperature, "speaker": speaker}
         self._options |= {"recipe": recipe, "stats": stats, "parallel": parallel}
-        self._bins, self._frame_seconds = voice.bins, voice.hop / voice.sample_rate
+        self._bins, self._frame_seconds = voice.bins, voice.hop / voice.engine.model.sample_rate
         if recipe is not None and (own := voice.recipe):
             given = find_recipe(recipe, own)
             self._bins = given.bins
@@ -94,12 +94,11 @@ class VocoderModule(nn.Module):
         return padded, counts
 
     def _at_rate(self, audio: np.ndarray, frames: int) -> np.ndarray:
-        if not self._resampled:
+        if not self._exact:
             return audio
         # A mel of another frame rate is spoken as a whole number of the voice's frames, so its end is a little off.
-        samples = self._samples_in(frames)
-        audio = resample(audio, self.voice.sample_rate, self.sample_rate)[:samples]
-        return np.pad(audio, (0, samples - len(audio)))
+        resampled = Delivery(self.voice.sample_rate, self.sample_rate).push(audio, last=True)
+        return fitted(resampled, self._samples_in(frames))
 
     def _samples_in(self, frames: int) -> int:
         return round(frames * self._frame_seconds * self.sample_rate)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 import numpy as np
 
 from vocoder.audio import as_mono, write_audio
+from vocoder.audio.delivery import Delivery
 from vocoder.devices import open_engine
 from vocoder.engine import coding
 from vocoder.engine.options import Sampling, sampling_for
@@ -23,7 +24,8 @@ from vocoder.intake.mels import Mel, read_mel
 from vocoder.mel.analysis import make_mel
 from vocoder.mel.choice import choose_recipe
 from vocoder.model import Recipe
-from vocoder.model.load import ModelSource, load_model
+from vocoder.model.limits import MAX_SAMPLE_RATE, check_integer
+from vocoder.model.load import ModelSource, is_folder, load_model
 from vocoder.model.recipes import RecipeLike
 from vocoder.scheduler.batch import run_batch
 from vocoder.scheduler.engine import Engine, as_samples, predict
@@ -53,6 +55,7 @@ class Vocoder:
         self._engine: Engine = engine
         self._arguments = arguments
         self._model = self._engine.model
+        self._rate = int(arguments.get("sample_rate") or self._model.sample_rate)
 
     @classmethod
     def load(
@@ -72,16 +75,21 @@ class Vocoder:
 
         `device` is auto, cuda, cuda:N, cpu or reference. `precision` is auto, float16, float32 or, on the CPU, int8.
         `max_streams` utterances run at once, and more take turns. The CPU kernel spreads them over up to `threads`.
-        The next three describe a folder of binaries.
+        `sample_rate` is the audio's. It is resampled to that, unless the model is a folder of binaries, which holds no
+        rate of its own. `max_dilation` and `embed_tanh` say what else such a folder lacks.
         `match_mel` overrules the model on whether its audio is filtered until its mel is the one given.
         """
-        folder: dict[str, Any] = {"max_dilation": max_dilation, "embed_tanh": embed_tanh, "sample_rate": sample_rate}
+        if sample_rate is not None:
+            check_integer("sample_rate", sample_rate, 1, MAX_SAMPLE_RATE)
+        loading: dict[str, Any] = {"max_dilation": max_dilation, "embed_tanh": embed_tanh, "match_mel": match_mel}
         options: dict[str, Any] = dict(device=device, precision=precision, max_streams=max_streams, threads=threads)
-        engine = open_engine(load_model(model, match_mel=match_mel, **folder), **options)
+        engine = open_engine(
+            load_model(model, sample_rate=sample_rate if is_folder(model) else None, **loading), **options
+        )
         source = model
         if isinstance(model, str | os.PathLike) and os.path.exists(model):  # and so is no shipped voice's name
             source = str(Path(model).absolute())
-        return cls(engine, model=source, match_mel=match_mel, **options, **folder)
+        return cls(engine, model=source, sample_rate=sample_rate, **options, **loading)
 
     @property
     def engine(self) -> Engine:
@@ -89,11 +97,12 @@ class Vocoder:
 
     @property
     def sample_rate(self) -> int:
-        return self._model.sample_rate
+        """Of the audio that comes out."""
+        return self._rate
 
     @property
     def hop(self) -> int:
-        """Samples a frame."""
+        """Samples a frame, at the model's own rate."""
         return self._model.hop
 
     @property
@@ -136,7 +145,7 @@ class Vocoder:
         stats: Any = None,
         parallel: bool = False,
     ) -> np.ndarray:
-        """float32 audio of frames * hop samples.
+        """float32 audio that lasts as long as the mel: frames * hop samples, unless it is resampled.
 
         With `parallel`, a long mel is cut into segments that run side by side. That is many times faster, but the
         audio is not the serial run's.
@@ -144,7 +153,7 @@ class Vocoder:
         self._engine.check()
         sampling = sampling_for(self._model, seed=seed, temperature=temperature, speaker=speaker)
         checked = Mel(self._model, mel, layout=layout, recipe=recipe, stats=stats)
-        ((_, audio),) = run_batch(self._engine, [(0, checked, sampling)], parallel=parallel)
+        ((_, audio),) = self._speak([(0, checked, sampling)], parallel)
         if isinstance(audio, VocoderError):
             raise audio
         return audio
@@ -179,7 +188,7 @@ class Vocoder:
                 raise _naming_item(index, error) from None
         items.sort(key=lambda item: -len(item[1]))  # so that no long one is left to run alone at the end
         audios = {}
-        with contextlib.closing(run_batch(self._engine, items, parallel=parallel)) as results:
+        with contextlib.closing(self._speak(items, parallel)) as results:
             for index, audio in results:
                 if isinstance(audio, VocoderError):
                     raise _naming_item(index, audio)
@@ -202,7 +211,7 @@ class Vocoder:
         """From (key, mel) pairs, yields each key with its audio, or with its own error, as that ends.
 
         Mels are drawn only far enough ahead to keep the engine full, so there may be any number. `progress` is called
-        with the samples made since its last call. Closing the generator cancels the rest.
+        with the model's samples made since its last call. Closing the generator cancels the rest.
         """
         self._engine.check()
         sampling = sampling_for(self._model, seed=seed, temperature=temperature, speaker=speaker)
@@ -216,7 +225,7 @@ class Vocoder:
                 except InputError as error:
                     refused.append((key, error))
 
-        with contextlib.closing(run_batch(self._engine, checked(), parallel=parallel, progress=progress)) as results:
+        with contextlib.closing(self._speak(checked(), parallel, progress)) as results:
             for result in results:
                 while refused:
                     yield refused.popleft()
@@ -240,7 +249,7 @@ class Vocoder:
         """
         self._engine.check()
         sampling = sampling_for(self._model, seed=seed, temperature=temperature, speaker=speaker)
-        return Stream(self._engine, sampling, mel_chunks, layout=layout, recipe=recipe, stats=stats)
+        return Stream(self._engine, sampling, self._rate, mel_chunks, layout=layout, recipe=recipe, stats=stats)
 
     def astream(
         self,
@@ -258,7 +267,7 @@ class Vocoder:
 
         self._engine.check()
         sampling = sampling_for(self._model, seed=seed, temperature=temperature, speaker=speaker)
-        return AsyncStream(self._engine, sampling, mel_chunks, layout=layout, recipe=recipe, stats=stats)
+        return AsyncStream(self._engine, sampling, self._rate, mel_chunks, layout=layout, recipe=recipe, stats=stats)
 
     def status(self) -> Status:
         """Utterances `running` and `waiting` for a slot, the number of `slots`, and the `samples` made so far."""
@@ -284,7 +293,7 @@ class Vocoder:
         return make_mel(audio, sample_rate, *choose_recipe(self._model, recipe, stats))
 
     def save(self, path: PathLike | BinaryIO, audio: Any, format: str | None = None) -> None:
-        """Writes WAV, FLAC or Ogg at the model's rate, to a path or a binary file. By default its name tells which."""
+        """Writes WAV, FLAC or Ogg at `sample_rate`, to a path or a binary file. By default its name tells which."""
         write_audio(path, audio, self.sample_rate, format)
 
     def encode(self, audio: Any, mel: Any = None, **reading: Any) -> np.ndarray:
@@ -303,6 +312,19 @@ class Vocoder:
     def close(self) -> None:
         """Frees the engine. Calls and streams that other threads are waiting in raise `VocoderError`."""
         self._engine.close()
+
+    def _speak(
+        self,
+        items: Iterable[tuple[Key, Mel, Sampling]],
+        parallel: bool,
+        progress: Callable[[int], object] | None = None,
+    ) -> Generator[tuple[Key, np.ndarray | VocoderError], None, None]:
+        timed = (((key, mel.late), mel, sampling) for key, mel, sampling in items)
+        with contextlib.closing(run_batch(self._engine, timed, parallel=parallel, progress=progress)) as results:
+            for (key, late), audio in results:
+                if isinstance(audio, np.ndarray):
+                    audio = Delivery(self._model.sample_rate, self._rate, late).push(audio, last=True)
+                yield key, audio
 
     def __enter__(self) -> "Vocoder":
         return self

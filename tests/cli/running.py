@@ -11,6 +11,7 @@ import soundfile
 from tests.mel.samples import mel_in, model_for
 from vocoder import Vocoder
 from vocoder.audio import to_pcm
+from vocoder.audio.limiter import limit
 
 TINY = ("--model", "tiny.safetensors")
 ON_CPU = (*TINY, "--device", "cpu")
@@ -28,9 +29,13 @@ def save(path, mel=None):
     np.save(path, mel_in(frames=20).T if mel is None else mel)
 
 
-def spoken(mel, model=None, **options):
-    with Vocoder.load(model or model_for(), device="cpu") as voice:
-        return to_pcm(voice.synthesize(mel, **options))
+def as_saved(audio, rate=22_050):
+    return to_pcm(limit(audio, rate))
+
+
+def spoken(mel, model=None, *, sample_rate=None, **options):
+    with Vocoder.load(model or model_for(), device="cpu", sample_rate=sample_rate) as voice:
+        return as_saved(voice.synthesize(mel, **options), voice.sample_rate)
 
 
 def frames_made(folder="."):

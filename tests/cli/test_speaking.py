@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.cli.running import ON_CPU, TINY, files, samples, save
+from tests.cli.running import ON_CPU, TINY, as_saved, files, samples, save
 from tests.mel.samples import mel_in
 from tests.scheduler.kit import tiny_model
 from vocoder import Recipe, Vocoder
-from vocoder.audio import to_pcm
 from vocoder.cli import speaking
 from vocoder.corpus import joined
 from vocoder.scheduler import segments
@@ -37,7 +36,7 @@ def test_parallel_files_are_those_of_the_parallel_call(vocoder, voice, monkeypat
     assert len(seams) >= 3
     for path in LENGTHS:
         wanted = voice.synthesize(np.load(path), seed=3, parallel=True)
-        np.testing.assert_array_equal(samples(path.replace("npy", "wav")), to_pcm(wanted))
+        np.testing.assert_array_equal(samples(path.replace("npy", "wav")), as_saved(wanted))
 
 
 @pytest.mark.parametrize("parallel", [False, True])
@@ -50,7 +49,7 @@ def test_join_puts_the_mels_in_order_in_one_file(vocoder, voice, monkeypatch, pa
     wanted = np.concatenate(voice.synthesize_batch([np.load(path) for path in [*LENGTHS, *again]], parallel=parallel))
     assert (status, errors) == (0, [])
     np.testing.assert_array_equal(
-        samples(io.BytesIO(out.encode("latin-1")) if output == "-" else output), to_pcm(wanted)
+        samples(io.BytesIO(out.encode("latin-1")) if output == "-" else output), as_saved(wanted)
     )
 
 
@@ -104,7 +103,7 @@ def test_the_flags_overrule_the_model_on_matching(vocoder, in_file, flags, wante
     dataclasses.replace(MODEL, match_mel=in_file).save("tiny.safetensors")
     assert vocoder("synth", "a.npy", *flags, *ON_CPU).errors == []
     with Vocoder.load(MODEL, device="cpu", match_mel=wanted) as voice:
-        np.testing.assert_array_equal(samples("a.wav"), to_pcm(voice.synthesize(np.load("a.npy"))))
+        np.testing.assert_array_equal(samples("a.wav"), as_saved(voice.synthesize(np.load("a.npy"))))
 
 
 @pytest.mark.parametrize("recipe", [[], ["--recipe", "vocos"]])

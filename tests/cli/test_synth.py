@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.cli.running import ON_CPU, files, frames_made, samples, save, spoken
+from tests.cli.running import ON_CPU, as_saved, files, frames_made, samples, save, spoken
 from tests.formats.writers import write_ark, write_h5
 from tests.mel.samples import mel_in, model_for, model_without_conditioner, some_stats
+from vocoder import Vocoder
 
 
 def test_a_mel_becomes_a_wav_beside_it(vocoder):
@@ -151,8 +152,21 @@ def test_standard_output_gets_one_wav_of_all_the_mels(vocoder):
     save("b.npy", mel_in(frames=7))
     status, out, errors = vocoder("synth", "a.npy", "absent.npy", "b.npy", "-o", "-", *ON_CPU)
     assert (status, len(errors)) == (2, 1)
-    wanted = np.concatenate([spoken(np.load(name)) for name in ("a.npy", "b.npy")])
-    np.testing.assert_array_equal(samples(io.BytesIO(out.encode("latin-1"))), wanted)
+    with Vocoder.load(model_for(), device="cpu") as voice:
+        wanted = np.concatenate([voice.synthesize(np.load(name)) for name in ("a.npy", "b.npy")])
+    np.testing.assert_array_equal(samples(io.BytesIO(out.encode("latin-1"))), as_saved(wanted))
+
+
+def test_a_file_a_stream_and_a_join_have_the_rate_asked_for(vocoder):
+    save("b.npy", mel_in(frames=7))
+    options = ("--sample-rate", 8000, *ON_CPU)
+    assert vocoder("synth", "a.npy", "b.npy", *options).status == 0
+    np.testing.assert_array_equal(samples("a.wav"), spoken(np.load("a.npy"), sample_rate=8000))
+    assert vocoder("synth", "a.npy", "b.npy", "--join", "-o", "both.wav", *options).status == 0
+    assert [soundfile.info(name).samplerate for name in ("a.wav", "both.wav")] == [8000, 8000]
+    assert len(samples("both.wav")) == len(samples("a.wav")) + len(samples("b.wav"))
+    streamed = vocoder("synth", "a.npy", "b.npy", "-o", "-", *options).out
+    assert streamed.encode("latin-1") == Path("both.wav").read_bytes()
 
 
 def test_a_standardised_model_streams_what_it_writes(vocoder):

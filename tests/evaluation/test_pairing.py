@@ -24,9 +24,9 @@ def model_in(name):
         ("hifigan", "hifigan", 0),
         ("tacotron2,padding=lws", "tacotron2,padding=lws", 1024 - 256),
         ("tacotron2,padding=lws", "speecht5", 1024 - 256),
-        ("tacotron2,padding=lws", "tacotron2", 1024 // 2),
+        ("tacotron2,padding=lws", "tacotron2", 1024 - 256),
         ("kan-bayashi", "kan-bayashi", 255 // 2),
-        ("tacotron2", "hifigan", -256 // 2),
+        ("tacotron2", "hifigan", 0),
         ("tacotron2", "bigvgan", 0),
     ],
 )

@@ -94,7 +94,7 @@ MAKERS = {
     "cosyvoice2": Script(24_000, 1920, 480, 1920, padding="hifigan", epsilon=1e-9),
     "bigvgan-44k": Script(44_100, 2048, 512, 2048, padding="hifigan", epsilon=1e-9, bins=128, fmax=22_050),
     "rtvc": Script(
-        16_000, 800, 200, 800, padding="centre-zeros", fmin=55, fmax=7600, emphasis=0.97, peak=0.9, peak_first=True,
+        16_000, 800, 200, 800, fmin=55, fmax=7600, emphasis=0.97, peak=0.9, peak_first=True,
         scale="symmetric",
     ),
     "styletts": styletts,

@@ -28,7 +28,7 @@ def handed_out(monkeypatch):
             others=lambda call: 0,
             submit=lambda call, utterances: submitted.extend(utterances),
         )
-        listener = Listener(scheduler, Sampling(0, 1), {})
+        listener = Listener(scheduler, Sampling(0, 1), scheduler.model.sample_rate, {})
         listener.open(mel_of(MODEL, 1000))
         listener.poll()
         for _ in range(rounds):

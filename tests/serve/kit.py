@@ -15,6 +15,7 @@ from tests.scheduler.kit import PATIENCE
 from tests.test_examples import MODEL, ROOT
 from vocoder import Vocoder
 from vocoder.audio import to_pcm
+from vocoder.audio.limiter import limit
 from vocoder.serve.access import listen, url_of
 from vocoder.serve.admission import Admission
 from vocoder.serve.server import Server
@@ -35,7 +36,7 @@ def npy(array):
 
 def spoken(mel, **options):
     with Vocoder.load(MODEL, device="cpu") as voice:
-        return to_pcm(voice.synthesize(mel, **options))
+        return to_pcm(limit(voice.synthesize(mel, **options), voice.sample_rate))
 
 
 def heard(wav):

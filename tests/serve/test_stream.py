@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import math
 
 import aiohttp
 import numpy as np
@@ -49,7 +50,8 @@ async def test_a_caller_that_waits_for_audio_before_its_next_piece_gets_less_tha
     async with serving(lead=60) as running, running.session.ws_connect("/stream") as websocket:
         await websocket.receive_json()
         await websocket.send_bytes(npy(SHORT))
-        assert len(await websocket.receive_bytes()) == 2 * (30 - running.service.voice.lookahead) * MODEL.hop
+        spoken, held = (30 - running.service.voice.lookahead) * MODEL.hop, math.ceil(0.005 * MODEL.sample_rate)
+        assert len(await websocket.receive_bytes()) == 2 * (spoken - held)
 
 
 async def test_the_first_audio_is_a_whole_lead():

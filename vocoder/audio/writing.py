@@ -12,6 +12,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 
 from vocoder.arrays import as_array
+from vocoder.audio.limiter import limited
 from vocoder.audio.signals import as_mono
 from vocoder.errors import InputError, require
 from vocoder.files import PathLike, replacing
@@ -68,7 +69,7 @@ def _write(
     require(suffix != ".wav" or samples <= _MAX_WAV_SAMPLES, f"{name} would pass WAV's limit of 4 GB; write a .flac")
     require(suffix != ".flac" or samples, f"there is no audio for {name}, and FLAC cannot be empty; write a .wav")
     size = _WAV_BLOCK if suffix == ".wav" else _BLOCK
-    blocks = (chunk[start : start + size] for chunk in chunks for start in range(0, len(chunk), size))
+    blocks = limited((chunk[start : start + size] for chunk in chunks for start in range(0, len(chunk), size)), rate)
     write = functools.partial(_write_wav, samples) if suffix == ".wav" else functools.partial(_write_compressed, suffix)
     if isinstance(target, str | os.PathLike):
         with replacing(target) as scratch, open(scratch, "wb") as file:
@@ -109,7 +110,7 @@ def _write_compressed(suffix: str, file: IO[bytes], blocks: Iterable[np.ndarray]
             if marked:
                 sound.software = _MARK
             for block in blocks:
-                sound.write(block.clip(-1, 1) if container == "OGG" else to_pcm(block))
+                sound.write(block if container == "OGG" else to_pcm(block))
     except (soundfile.LibsndfileError, AssertionError) as error:  # soundfile asserts that a write was whole
         raise OSError(f"libsndfile failed: {getattr(error, 'error_string', 'a short write')}") from error
     finally:
@@ -121,7 +122,7 @@ def _write_compressed(suffix: str, file: IO[bytes], blocks: Iterable[np.ndarray]
 
 
 def to_pcm(audio: np.ndarray) -> np.ndarray:
-    """16 bits, clipped: +1.0 would wrap."""
+    """16 bits, of audio that has been limited. +1.0 is clipped, since it would wrap."""
     scaled = audio * 32768
     return np.rint(scaled, out=scaled).clip(-32768, 32767, out=scaled).astype("<i2")
 

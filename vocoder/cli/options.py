@@ -8,22 +8,26 @@ from typing import Any
 from vocoder.corpus.mel_files import Reading
 from vocoder.corpus.targets import Writing
 from vocoder.model import Model
-from vocoder.model.load import load_model
+from vocoder.model.load import is_folder, load_model
 from vocoder.vocoder import Vocoder
 
 
-def add_model_source(parser: argparse.ArgumentParser) -> None:
+def add_model_source(parser: argparse.ArgumentParser, *, resamples: bool = False) -> None:
+    parser.set_defaults(resamples=resamples)
     group = parser.add_argument_group("the model")
-    group.add_argument("--model", help="a model file or a folder of nv-wavenet binaries (default: the shipped voice)")
+    group.add_argument(
+        "--model", help="a shipped voice's name (`info` lists them), a model file or a folder of nv-wavenet binaries"
+    )
     group.add_argument("--max-dilation", type=int, metavar="N", help="for binaries: the largest dilation")
     group.add_argument(
         "--embed-tanh", action=argparse.BooleanOptionalAction, help="for binaries: whether a tanh follows the embedding"
     )
-    group.add_argument("--sample-rate", type=int, metavar="HZ", help="for binaries: the audio's rate")
+    rate = "of the audio (default: the model's own, which binaries lack)" if resamples else "for binaries: their rate"
+    group.add_argument("--sample-rate", type=int, metavar="HZ", help=rate)
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
-    add_model_source(parser)
+def add_model_options(parser: argparse.ArgumentParser, *, resamples: bool = False) -> None:
+    add_model_source(parser, resamples=resamples)
     group = parser.add_argument_group("the engine")
     group.add_argument("--device", default="auto", help="auto (default), cuda, cuda:N, cpu or reference")
     group.add_argument("--precision", default="auto", help="auto (default), float16, float32 or, on the CPU, int8")
@@ -90,7 +94,8 @@ def files_read(args: argparse.Namespace) -> list[str | None]:
 
 
 def read_model(args: argparse.Namespace, given: Model | None = None) -> Model:
-    folder = {"max_dilation": args.max_dilation, "embed_tanh": args.embed_tanh, "sample_rate": args.sample_rate}
+    own_rate = None if args.resamples and not is_folder(args.model) else args.sample_rate
+    folder = {"max_dilation": args.max_dilation, "embed_tanh": args.embed_tanh, "sample_rate": own_rate}
     return load_model(given or args.model, match_mel=getattr(args, "match_mel", None), **folder)
 
 
@@ -99,4 +104,5 @@ def engine_options(args: argparse.Namespace, **changes: Any) -> dict[str, Any]:
 
 
 def load_voice(args: argparse.Namespace, model: Model, max_streams: int | None = None) -> Vocoder:
-    return Vocoder.load(model, **engine_options(args, max_streams=max_streams or args.max_streams))
+    options = engine_options(args, max_streams=max_streams or args.max_streams)
+    return Vocoder.load(model, sample_rate=args.sample_rate, **options)

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("limits").add_argument
     for name, (kind, metavar, meaning) in _LIMITS.items():
         add(f"--{name.replace('_', '-')}", type=kind, default=getattr(Settings, name), metavar=metavar, help=meaning)
-    add_model_options(parser)
+    add_model_options(parser, resamples=True)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -47,7 +47,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     options.add_intake_options(mels)
     mels.add_argument("--batch", type=int, metavar="N", help="utterances in a raw cond_input.bin (default: 1)")
     options.add_sampling_options(parser)
-    options.add_model_options(parser)
+    options.add_model_options(parser, resamples=True)
 
 
 def writing_options(args: argparse.Namespace) -> Writing:

@@ -5,6 +5,8 @@ from typing import BinaryIO
 
 import numpy as np
 
+from vocoder.audio.delivery import samples_at
+from vocoder.audio.limiter import limited
 from vocoder.audio.writing import WAV_MARK, to_pcm, wav_header, write_chunks
 from vocoder.corpus.mels import Mels
 from vocoder.corpus.running import Speaking
@@ -25,23 +27,28 @@ class Joined:
     def __init__(self, mels: Mels, jobs: Iterable[Job], speaking: Speaking) -> None:
         self._mels, self._speaking = mels, speaking
         self.samples = {job: len(mel) * mels.model.hop for job, mel in mels.load(jobs)}
-        self.total = sum(self.samples.values())
+        self.total = sum(self.samples.values())  # these are at the model's rate
 
     def write(self, voice: Vocoder, writing: Writing, progress: Progress = None) -> None:
         def chunks() -> Iterator[np.ndarray]:
-            yield from self._exactly(self._in_order(voice, progress))
+            yield from _exactly(self._in_order(voice, progress), self._length(voice))
             writing.claim([str(writing.output)])  # a file may have appeared since the run began
 
         with muted():
-            write_chunks(str(writing.output), chunks(), self.total, voice.sample_rate, marked=True)
+            write_chunks(str(writing.output), chunks(), self._length(voice), voice.sample_rate, marked=True)
 
     def stream(self, voice: Vocoder, sink: BinaryIO, progress: Progress = None) -> None:
-        sink.write(wav_header(self.total, voice.sample_rate, marked=True))
+        chunks = self._in_order(voice, progress) if self._speaking.parallel else self._as_made(voice, progress)
+        sink.write(wav_header(self._length(voice), voice.sample_rate, marked=True))
         with muted():
-            for chunk in self._exactly((self._in_order if self._speaking.parallel else self._as_made)(voice, progress)):
+            for chunk in limited(_exactly(chunks, self._length(voice)), voice.sample_rate):
                 sink.write(to_pcm(chunk).tobytes())
                 sink.flush()
         sink.write(WAV_MARK)
+
+    def _length(self, voice: Vocoder) -> int:
+        model_rate = self._mels.model.sample_rate
+        return sum(samples_at(samples, model_rate, voice.sample_rate) for samples in self.samples.values())
 
     def _as_made(self, voice: Vocoder, progress: Progress) -> Iterator[np.ndarray]:
         """One mel at a time, for a listener."""
@@ -54,7 +61,7 @@ class Joined:
                 for chunk in chunks:
                     yield chunk
                     if progress:
-                        progress(len(chunk))
+                        progress(samples_at(len(chunk), voice.sample_rate, self._mels.model.sample_rate))
 
     def _in_order(self, voice: Vocoder, progress: Progress) -> Iterator[np.ndarray]:
         """Many mels at a time, in groups, so that those that end early do not pile up behind a long one."""
@@ -72,9 +79,9 @@ class Joined:
                 while turns and turns[-1] in early:
                     yield early.pop(turns.pop())
 
-    def _exactly(self, chunks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        missing = self.total
-        for chunk in chunks:
-            missing -= len(chunk)
-            yield chunk
-        require(not missing, "a mel changed while it was waiting, so the audio's length is wrong")
+
+def _exactly(chunks: Iterable[np.ndarray], samples: int) -> Iterator[np.ndarray]:
+    for chunk in chunks:
+        samples -= len(chunk)
+        yield chunk
+    require(not samples, "a mel changed while it was waiting, so the audio's length is wrong")

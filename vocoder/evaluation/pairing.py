@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vocoder.audio import resample, to_pcm
+from vocoder.audio.limiter import limit
 from vocoder.engine.frames import Framing
 from vocoder.errors import require
 from vocoder.mel.analysis import first_centre, recipe_of
@@ -39,21 +40,20 @@ def check_comparable(model: Model) -> None:
 
 def pair_up(model: Model, recipe: Recipe, recording: np.ndarray, rate: int, output: np.ndarray) -> Pair:
     """`output` was spoken from the recording's mel in `recipe`. It is taken as a 16-bit file would hold it."""
-    late = _delay(model, recipe)
+    late = _delay(model)
     recording = recording[max(round(-late * rate), 0) :]
-    output = to_pcm(output[max(round(late * model.sample_rate), 0) :]) / np.float32(32768)
+    output = to_pcm(limit(output, model.sample_rate)) / np.float32(32768)
+    output = output[max(round(late * model.sample_rate), 0) :]
     # Such a mel does not tell the recording's level, so no model could keep it.
     if (recipe.peak or recipe.relative or recipe_of(model).relative) and len(output) and (level := output.std()):
         output *= recording.std() / level
     return Pair(recording, rate, output, model.sample_rate)
 
 
-def _delay(model: Model, recipe: Recipe) -> float:
-    """Seconds from the moment that the first frame was taken at to the moment that it is spoken at."""
+def _delay(model: Model) -> float:
+    """Seconds from the moment that the first frame is taken at to the moment that it is spoken at."""
     own, framing = recipe_of(model), Framing.of(model)
-    # Conversion keeps frames as they are at the same frame rate, and otherwise moves them to the model's times.
-    taken = recipe if _frame_rate(recipe) == _frame_rate(own) else own
-    return (framing.start + framing.length / 2) / own.sample_rate - first_centre(taken) / taken.sample_rate
+    return (framing.start + framing.length / 2 - first_centre(own)) / own.sample_rate
 
 
 def _frame_rate(of: Model | Recipe) -> float:

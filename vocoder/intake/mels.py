@@ -41,6 +41,7 @@ class _Reader:
             elif source != own or own_stats is None or given is None or (given != own_stats).any():
                 require(own_stats is not None or not own.standardised, _NO_STATS)
                 source_stats, self.conversion = given, Conversion(source, given, own, own_stats)
+        self.late = self.conversion.late if self.conversion else 0
         self._source, self._stats = source, source_stats
         # Such a mel's level is unknown, and typical statistics only place its floor.
         self._levelless = bool(source and source.standardised and source_stats is None and not self.conversion)
@@ -140,6 +141,7 @@ class Mel:
             self._reader = _plain_reader(model)
         self._reader.examine(self._frames)
         self._reader.judge(may_refuse=True)
+        self.late = self._reader.late  # samples by which the model will speak it too late
 
     def __len__(self) -> int:
         """In the model's frames."""
@@ -172,7 +174,7 @@ class MelStream:
     def __init__(self, model: Model, *, layout: str | None = None, recipe: Any = None, stats: Any = None) -> None:
         self.may_refuse = True  # once audio has been given out, wrong values are only warned of
         self._model, self._reader, self._bins = model, _Reader(model, layout, recipe, stats), model.bins
-        self._orientation = self._reader.orientation
+        self._orientation, self.late = self._reader.orientation, self._reader.late
         self._held = np.empty((0, self._reader.bins), np.float32)  # the latest source frames
         self._made = 0
         self._undecided, self._taken_for_plain = self._reader.may_be_plain, False

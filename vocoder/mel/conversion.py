@@ -25,7 +25,7 @@ class Conversion:
         self._source, self._source_stats, self._target, self._target_stats = source, source_stats, target, target_stats
         weights, self._offsets = band_map(source, target)
         self._weights = None if weights is None else _rounded(weights, _WEIGHT_GRID)
-        # At the same frame rate, frames are kept as they are: a shift of half a hop is not heard, but its blur is.
+        # At the same frame rate, frames are kept as they are and the audio is moved, since moving frames blurs them.
         self._retimed = source.hop * target.sample_rate != target.hop * source.sample_rate
         self._step, self._shift = 1.0, 0.0  # target frame `j` lies at source frame `j * step + shift`
         rates = source.sample_rate / target.sample_rate

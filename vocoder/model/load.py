@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import TypeGuard
 
 from vocoder.errors import require
 from vocoder.files import PathLike, shipped
@@ -25,6 +26,10 @@ def model_path(source: PathLike | None) -> PathLike:
     return source if os.path.lexists(source) else shipped_voices().get(os.fspath(source), source)
 
 
+def is_folder(source: ModelSource) -> TypeGuard[PathLike]:
+    return isinstance(source, str | os.PathLike) and os.path.isdir(source)
+
+
 def load_model(
     source: ModelSource = None,
     *,
@@ -43,7 +48,7 @@ def _read(source: ModelSource, max_dilation: int | None, embed_tanh: bool | None
         source is None or isinstance(source, Model | str | os.PathLike),
         f"a model is named by its path or its name, not by a {type(source).__name__}",
     )
-    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+    if is_folder(source):
         return binaries.read(source, max_dilation=max_dilation, embed_tanh=embed_tanh, sample_rate=sample_rate)
     require(
         max_dilation is None and embed_tanh is None and sample_rate is None,

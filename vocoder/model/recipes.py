@@ -31,7 +31,8 @@ _R9Y9 = Recipe(name="r9y9-0.1", window="lws", padding="lws", fmin=125, fmax=7600
 _ESPNET = Recipe(name="espnet", fmin=80, fmax=7600, standardised=True, **_LOG10)
 _WAVERNN = Recipe(name="torchaudio-wavernn", n_fft=2048, hop=275, window_length=1100, fmin=40, fmax=11_025)
 _RAYHANE = replace(_WAVERNN, padding="centre-zeros", fmin=55, fmax=7600, emphasis=0.97, peak=0.999, power=2)
-_RTVC = replace(_NV_WAVENET, padding="centre-zeros", fmin=55, fmax=7600, emphasis=0.97, peak=0.9, peak_first=True)
+# As under librosa 0.8, which it long pinned: that pads by reflection.
+_RTVC = replace(_NV_WAVENET, fmin=55, fmax=7600, emphasis=0.97, peak=0.9, peak_first=True)
 _BIGVGAN_44K = replace(_HIFIGAN, sample_rate=44_100, n_fft=2048, hop=512, window_length=2048, bins=128, fmax=22_050)
 _AT_24K: dict[str, Any] = {"sample_rate": 24_000, "n_fft": 2048, "hop": 300, "window_length": 1200}
 # It does not tell torchaudio the rate, so the filters are those of that library's default.

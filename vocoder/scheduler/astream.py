@@ -22,9 +22,9 @@ class AsyncStream:
     does cancelling a task that loops over it.
     """
 
-    def __init__(self, scheduler: Scheduler, sampling: Sampling, source: Any, **reading: Any) -> None:
+    def __init__(self, scheduler: Scheduler, sampling: Sampling, rate: int, source: Any, **reading: Any) -> None:
         self._bell = _Bell()
-        self._listener = listener = Listener(scheduler, sampling, reading, self._bell.ring)
+        self._listener = listener = Listener(scheduler, sampling, rate, reading, self._bell.ring)
         pieces = aiter(source) if hasattr(source, "__aiter__") else listener.open(source)
         self._source = _Source(pieces, listener, self._bell)
         self._close = weakref.finalize(self, self._source.close)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vocoder.arrays import as_array
+from vocoder.audio.delivery import Delivery
 from vocoder.engine.options import Sampling
 from vocoder.errors import InputError
 from vocoder.intake.mels import Mel, MelStream
@@ -35,12 +36,14 @@ class Listener:
         self,
         scheduler: Scheduler,
         sampling: Sampling,
+        rate: int,
         reading: dict[str, Any],
         notify: Callable[[], object] | None = None,
     ) -> None:
         self.scheduler, self._model, self._reading = scheduler, scheduler.model, reading
         self.call = Call(scheduler.timing, live=True, notify=notify)
         self._utterance, self._intake = Utterance(self.call, sampling), MelStream(self._model, **reading)
+        self._delivery = Delivery(self._model.sample_rate, rate, self._intake.late)
         self._pushes: Iterator[tuple[np.ndarray, bool]] = iter(())  # what is left of the latest piece
         self._push_frames = frames_in(self._model, _PUSH)
         self._given, self._dry_at = 0, 0.0  # samples read, and when a player of them would run dry
@@ -78,13 +81,13 @@ class Listener:
             self._intake.may_refuse = False
             self._given += len(chunk)
             self._dry_at = max(self._dry_at, time.perf_counter()) + len(chunk) / self._model.sample_rate
-            return chunk
+            return audio if len(audio := self._delivery.push(chunk)) else self.poll()
         if not idle:
             return Need.NEWS
         if utterance.error:
             raise utterance.error
         if utterance.ended:
-            return Need.NOTHING
+            return rest if len(rest := self._delivery.finish()) else Need.NOTHING
         return Need.NEWS if self._push() else Need.PIECE
 
     def close(self) -> None:

@@ -15,8 +15,8 @@ from vocoder.scheduler.scheduler import Scheduler
 class Stream:
     """An iterator of float32 audio chunks. It has `close()` and `with`, and dropping it closes it."""
 
-    def __init__(self, scheduler: Scheduler, sampling: Sampling, source: Any, **reading: Any) -> None:
-        self._listener = Listener(scheduler, sampling, reading)
+    def __init__(self, scheduler: Scheduler, sampling: Sampling, rate: int, source: Any, **reading: Any) -> None:
+        self._listener = Listener(scheduler, sampling, rate, reading)
         self._busy, self._closed = threading.Lock(), False
         # Nothing that the generator refers to refers to it, so it ends as soon as this object is dropped.
         self._chunks = _chunks(self._listener, self._listener.open(source))

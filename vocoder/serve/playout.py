@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 
 from vocoder.audio import to_pcm
+from vocoder.audio.limiter import Limiter
 from vocoder.scheduler.astream import AsyncStream
 from vocoder.serve.admission import Mark
 from vocoder.serve.exchange import Exchange
@@ -26,14 +27,16 @@ class Playout:
 
     async def play(self, stream: AsyncStream) -> None:
         admission, rate = self._service.admission, self._service.voice.sample_rate
+        limiter = Limiter(rate)
         async with stream:
             async for chunk in stream:
                 if self._mark:
                     admission.observe(len(chunk) / rate, self._mark)
                 self._mark = admission.mark()
-                self._unsent += to_pcm(chunk).tobytes()
+                self._unsent += to_pcm(limiter.push(chunk)).tobytes()
                 if self._exchange.samples or self._has_lead():
                     await self.flush()
+        self._unsent += to_pcm(limiter.finish()).tobytes()
         await self.flush()
 
     async def flush(self) -> None:
