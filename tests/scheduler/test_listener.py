@@ -10,6 +10,7 @@ from vocoder.engine.options import Sampling
 from vocoder.engine.timing import Timing
 from vocoder.scheduler import listener as listening
 from vocoder.scheduler.listener import Listener
+from vocoder.scheduler.utterance import MADE
 
 MODEL = tiny_model(unfolds=(16, 16))
 FRAME = MODEL.hop / MODEL.sample_rate
@@ -33,8 +34,8 @@ def handed_out(monkeypatch):
         listener.poll()
         for _ in range(rounds):
             clock.now += FRAME / speed
-            submitted[0].receive(np.zeros(MODEL.hop, np.float32).data)
-            while submitted[0].made >= submitted[0].wake_at and isinstance(chunk := listener.poll(), np.ndarray):
+            submitted[0].counters[MADE] += MODEL.hop
+            while submitted[0].is_due and isinstance(chunk := listener.poll(), np.ndarray):
                 chunks.append((clock.now, len(chunk) / MODEL.sample_rate))
         return np.array(chunks).T
 

@@ -1,5 +1,4 @@
 import dataclasses
-from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from vocoder.engine.options import Sampling
 from vocoder.intake.mels import Mel
 from vocoder.model.recipes import RECIPES
 from vocoder.scheduler import batch, segments
-from vocoder.scheduler.segments import Cutter, Joiner, seams
+from vocoder.scheduler.segments import Cutter, seams
 
 MODELS = [tiny_model(), with_margin(tiny_model(priming=5, kind="logistic", O=6), 2), tiny_model(C=0)]
 SPEAKING = dataclasses.replace(tiny_model(C=80, unfolds=(4, 64)), recipe=RECIPES["tacotron2"])
@@ -30,9 +29,11 @@ def test_the_result_is_the_same_alone_in_a_batch_and_on_another_thread(model, de
         assert np.array_equal(voice.synthesize(mel[:36], parallel=True), voice.synthesize(mel[:36]))
 
 
+@pytest.mark.parametrize("push", [40, 360, 4000], ids=["part of a segment", "a few segments", "the whole mel"])
 @pytest.mark.parametrize("margin", [0, 2])
-def test_a_network_with_no_memory_gives_the_serial_audio(device, margin):
+def test_a_network_with_no_memory_gives_the_serial_audio(device, margin, push, monkeypatch):
     """So each segment has the whole utterance's conditioning and random numbers, and lands in its own place."""
+    monkeypatch.setattr(batch, "_PUSH", push)
     model = tiny_model(K=1)
     network = dataclasses.replace(model.network, embedding=0 * model.network.embedding)
     model = dataclasses.replace(model, network=network, decoder=dataclasses.replace(model.decoder, emphasis=0))
@@ -40,6 +41,15 @@ def test_a_network_with_no_memory_gives_the_serial_audio(device, margin):
         mel = mel_of(model, 131)
         assert np.array_equal(voice.synthesize(mel, seed=8, parallel=True), voice.synthesize(mel, seed=8))
         assert voice.status().samples > 2.1 * len(mel) * voice.hop  # the warm-ups did run
+
+
+@pytest.mark.parametrize("push", [40, 360])
+def test_the_result_does_not_depend_on_how_much_is_converted_at_once(model, device, push, monkeypatch):
+    mel = mel_of(model, 231)
+    with Vocoder.load(model, device=device, max_streams=3) as voice:
+        whole = voice.synthesize(mel, parallel=True)
+        monkeypatch.setattr(batch, "_PUSH", push)
+        assert np.array_equal(voice.synthesize(mel, parallel=True), whole)
 
 
 def test_segments_run_side_by_side_and_progress_adds_up(model, watched):
@@ -66,27 +76,24 @@ def test_cuts_fall_where_the_low_bands_are_quietest(monkeypatch):
     mel[90:93, 30:] = -11.5  # quiet only above 1 kHz
     for block in (5, 1024):
         monkeypatch.setattr(segments, "_BLOCK", block)
-        found = Cutter(SPEAKING).segments(Mel(SPEAKING, mel, recipe="tacotron2"))
-        assert [segment.stop for segment in found] == [*pauses, 280]
+        assert list(Cutter(SPEAKING).cuts(Mel(SPEAKING, mel, recipe="tacotron2"))) == pauses
 
 
 @pytest.mark.parametrize("model", [SPEAKING, dataclasses.replace(SPEAKING, recipe=None)], ids=["a mel", "no mel"])
-@given(frames=st.integers(73, 400), data=st.data())
-def test_takes_that_agree_are_joined_exactly_in_any_order(model, frames, data):
+@given(frames=st.integers(73, 400))
+def test_segments_cover_the_mel_and_each_seam_passes_from_one_to_the_next(model, frames):
     rng, cutter = np.random.default_rng(frames), Cutter(model)
     mel = Mel(model, rng.normal(-6, 2, (frames, 80)).clip(-11, 1), layout="frames-first")
-    whole, parts = rng.standard_normal(frames * model.hop, np.float32), list(cutter.segments(mel))
-    assert all(before.stop == after.start for before, after in pairwise(parts))
-    assert max(part.stop - part.start for part in parts) <= 72
+    bounds = [0, *cutter.cuts(mel), frames]
+    assert 0 < min(np.diff(bounds)) <= max(np.diff(bounds)) <= 72
     if model.recipe is None:
-        assert np.ptp([part.stop - part.start for part in parts]) <= 1
-    audio = np.full_like(whole, np.nan)
-    joiner, verdicts = Joiner(audio, model.hop, cutter.overlap), []
-    for part in data.draw(st.permutations(parts)):
-        (lead_in, rest), take = joiner.places(part), whole[part.first * model.hop : part.last * model.hop]
-        lead_in[:], rest[:] = np.split(take, [len(lead_in)])
-        verdicts.append(joiner.add(part))
-    assert np.array_equal(audio, whole) and verdicts.index(True) == len(parts) - 1
+        assert np.ptp(np.diff(bounds)) <= 1
+    audio, (parts, lead_ins) = np.full(frames * model.hop, np.nan, np.float32), cutter.segments(bounds, frames)
+    for number, (first, own, end) in enumerate(parts[["first", "own", "end"]].tolist()):
+        lead_ins[number, : own - first] = audio[own:end] = number
+    cutter.join(audio, bounds, lead_ins)
+    assert (audio[0], audio[-1]) == (0, len(parts) - 1)
+    assert np.diff(audio).min() >= 0 and np.diff(audio).max() < 0.01
 
 
 def test_a_seam_lies_where_the_takes_agree():

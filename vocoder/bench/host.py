@@ -14,7 +14,7 @@ from vocoder.scheduler.engine import Engine
 from vocoder.vocoder import Vocoder
 
 CORPUS_MELS = 1500  # by default
-UTTERANCE_SECONDS = 3  # of audio, in the batch and in each live stream
+BATCH_SECONDS, LIVE_SECONDS = 2, 10  # of audio in each utterance
 
 
 class InstantBackend(Backend):
@@ -24,12 +24,15 @@ class InstantBackend(Backend):
 
     def __init__(self, model: Model, slots: int) -> None:
         self.model, self.slots, self.window = model, slots, 512
-        self._audio = np.empty(0, np.float32)
+        self._frames, self._audio = np.empty(0, np.uint8), np.empty(0, np.float32)
 
     def most_steps(self, tasks: int) -> int:
         return min(self.window * (self.slots // tasks), 4096)
 
     def start(self, round: Round) -> Callable[[], Outcome]:
+        if (size := round.mels.host_bytes.sum()) > len(self._frames):
+            self._frames = np.empty(2 * size, np.uint8)
+        round.mels.gather(self._frames)
         if (samples := round.tasks["heard"].sum()) > len(self._audio):
             self._audio = np.full(2 * samples, 0, np.float32)  # written, so that its pages are real
         return lambda: Outcome(self._audio, np.zeros(len(round.tasks), bool))
@@ -47,7 +50,7 @@ class InstantBackend(Backend):
 def host_costs(model: Model, slots: int, mel_count: int | None) -> dict[str, float]:
     """A corpus in parallel segments, a batch that fills the slots, and a live stream in each slot on one event loop."""
     mels = [mel.copy() for mel in corpus_mels(model, mel_count or CORPUS_MELS)]
-    samples, pieces = UTTERANCE_SECONDS * model.sample_rate, len(mel_pieces(model, UTTERANCE_SECONDS))
+    samples, pieces = BATCH_SECONDS * model.sample_rate, len(mel_pieces(model, LIVE_SECONDS))
     with Vocoder(Engine(InstantBackend(model, slots))) as voice:
 
         def speak_corpus() -> None:
@@ -56,7 +59,7 @@ def host_costs(model: Model, slots: int, mel_count: int | None) -> dict[str, flo
 
         corpus = _median(lambda: timed(speak_corpus))
         batch = _median(lambda: speaking_seconds(voice, slots, samples))
-        live = _median(lambda: timed(lambda: playback(voice, slots, UTTERANCE_SECONDS, event_loop=True)))
+        live = _median(lambda: timed(lambda: playback(voice, slots, LIVE_SECONDS, event_loop=True)))
     return {
         "host_ms_per_parallel_mel": 1e3 * corpus / len(mels),
         "host_samples_per_second": slots * samples / batch,

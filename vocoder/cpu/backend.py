@@ -109,8 +109,8 @@ class CpuBackend(Backend):
             tasks[name] = given[name]
         tasks["state"] = self._states.ctypes.data + given["slot"].astype(np.int64) * self._states.strides[0]
         tasks["audio"] = audio.ctypes.data + given["first_heard"].astype(np.int64) * audio.itemsize
-        mels = zip(round.mels, given["frames"].tolist(), strict=True)
-        tasks["mel"] = [_address(mel, np.float32, frames, model.bins) for mel, frames in mels]
+        assert round.mels.on_host.all()
+        tasks["mel"] = round.mels.addresses
         for index, arrays in round.arrays.items():
             self._point_to(arrays, tasks[index], steps[index] * network.bands)
         return tasks

@@ -15,7 +15,8 @@ from vocoder.cuda.plans import Kernel, Limits, Plan, choose_plan, default_precis
 from vocoder.cuda.source import CLEARING_BLOCKS, SIDE_THREADS, Program, model_config, read_source
 from vocoder.cuda.staging import PINNED, SOURCE, STAGED, Staging
 from vocoder.cuda.storage import LAUNCH, Storage
-from vocoder.engine.backend import AUDIBLE, FIRST, TASK, Backend, Buffer, Outcome, Round
+from vocoder.engine.backend import AUDIBLE, FIRST, TASK, Backend, Buffer, Outcome, Round, Windows
+from vocoder.engine.copies import address_of
 from vocoder.engine.timing import Timing
 from vocoder.errors import VocoderError
 from vocoder.model import Model, Shape
@@ -190,5 +191,7 @@ class CudaBackend(Backend):
         tasks = np.zeros(self.plan.resident_streams, TASK)
         tasks["slot"] = tasks["first_frame"] = np.arange(len(tasks))
         tasks["steps"], tasks["frames"], tasks["flags"] = 1, 1, FIRST
-        self.start(Round(tasks, [np.zeros((1, self.model.bins), np.float32)] * len(tasks), {}))()
+        frame, zeros = np.zeros((1, self.model.bins), np.float32), np.zeros(len(tasks), np.int64)
+        mels = Windows([frame] * len(tasks), zeros + address_of(frame), zeros, tasks["frames"], self.model.bins)
+        self.start(Round(tasks, mels, {}))()
         self._gpu.zero(self._at["slots"], len(tasks) * self._storage.slot.itemsize)

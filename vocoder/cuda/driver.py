@@ -7,7 +7,6 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,10 @@ from vocoder.cuda.cache import cubin_for
 from vocoder.cuda.diagnosis import compiler_target, pycuda
 from vocoder.cuda.plans import Kernel, Limits
 from vocoder.cuda.plans.plan import HOPPER
+from vocoder.cuda.presence import start_context
 from vocoder.cuda.source import Program, Source, read_source
 from vocoder.errors import InputError, VocoderError
+from vocoder.threads import in_background
 
 NON_BLOCKING_STREAM, NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 1, 14  # PyCUDA has names for neither
 
@@ -74,6 +75,7 @@ def _context(index: int) -> Any:
                 raise InputError(
                     f"there is no cuda:{index}; this machine has {cuda.Device.count()} GPU(s), from cuda:0"
                 )
+            start_context(index)
             _contexts[index] = cuda.Device(index).retain_primary_context()
         return _contexts[index]
 
@@ -93,20 +95,6 @@ def _limits(index: int) -> Limits:
             probe.unload()
         sms, hertz = device.multiprocessor_count, 1e3 * device.clock_rate
         return Limits(device.name(), capability, sms, shared_bytes, clusters, hertz, watchdog)
-
-
-def _in_background(compiler: Callable[[Source], bytes], source: Source) -> Future[bytes]:
-    """On a plain thread, since an executor refuses work once the main thread has ended."""
-    future: Future[bytes] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(compiler(source))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="vocoder-compiler").start()
-    return future
 
 
 def open_gpu(device: str) -> "Gpu":
@@ -194,7 +182,7 @@ class Gpu:
         return cubin_for(source, compiler_target(self.limits.name, self.limits.capability))
 
     def load(self, programs: Sequence[Program]) -> None:
-        cubins = [_in_background(self.compile, program.source) for program in programs]
+        cubins = [in_background("compiler", self.compile, program.source) for program in programs]
         for cubin, program in zip(cubins, programs, strict=True):
             self._load_kernels(cubin.result(), program.kernels)
 

@@ -7,7 +7,7 @@ import numpy as np
 from vocoder.cuda.device_array import KINDS, DeviceArray
 from vocoder.cuda.driver import Gpu
 from vocoder.cuda.storage import structure
-from vocoder.engine.backend import TASK, Outcome, Round
+from vocoder.engine.backend import TASK, Outcome, Round, Windows
 from vocoder.model import Model
 
 SOURCE = structure(i8="address step layer channel kind")  # in gather.cuh
@@ -26,17 +26,13 @@ class Staging:
 
     def upload(self, round: Round, span: int) -> None:
         """Later launches wait for it."""
-        tasks, row_bytes = round.tasks, 4 * self._model.bins
+        tasks, mels = round.tasks, round.mels
         self._pinned["streams"].view(TASK)[: len(tasks)] = tasks
         self._send("streams", tasks.nbytes)
-        room, filled, places = self._pinned["mel"].data, 0, (tasks["first_frame"].astype(int) * row_bytes).tolist()
-        for mel, place in zip(round.mels, places, strict=True):
-            if isinstance(mel, np.ndarray):
-                # Unlike NumPy's copy this keeps the GIL, which a busy thread would hold for 5 ms after each mel.
-                room[place : (filled := place + mel.nbytes)] = mel.data.cast("B")
-        self._send("mel", filled)
+        mels.gather(self._pinned["mel"])
+        self._send("mel", int(mels.host_bytes.sum()))
         if self._model.conditioner is None:
-            self._pinned["sources"].view(SOURCE)[: len(tasks)] = list(map(self._source, round.mels, places))
+            self._describe(mels, self._pinned["sources"].view(SOURCE)[: len(tasks)])
             self._send("sources", len(tasks) * SOURCE.itemsize)
         for index, (forced, uniforms, _, _) in round.arrays.items():
             if forced is not None:
@@ -70,10 +66,14 @@ class Staging:
     def _samples_of(self, task: int, span: int) -> int:
         return self.at["samples"] + 4 * task * span * self._model.network.bands
 
-    def _source(self, mel: np.ndarray | DeviceArray, place: int) -> tuple[int, ...]:
-        if isinstance(mel, DeviceArray):
-            return mel.address, *mel.strides, KINDS.index(mel.kind)
-        return self.at["mel"] + place, 4 * mel.shape[1], 4 * self._model.network.gate_bias.shape[1], 4, 0
+    def _describe(self, mels: Windows, sources: np.ndarray) -> None:
+        """Says where each task's projected conditioning lies on the device."""
+        sources["address"] = self.at["mel"] + mels.host_bytes.cumsum() - mels.host_bytes
+        sources["step"], sources["layer"] = 4 * self._model.bins, 4 * self._model.network.gate_bias.shape[1]
+        sources["channel"], sources["kind"] = 4, KINDS.index("float32")
+        for task in np.flatnonzero(~mels.on_host).tolist():
+            mel = mels[task]
+            sources[task] = (mel.address, *mel.strides, KINDS.index(mel.kind))
 
     def _send(self, name: str, size: int) -> None:
         if size:

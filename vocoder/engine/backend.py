@@ -1,11 +1,12 @@
 """What the reference, the CPU kernel and the GPU kernels each have to provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from vocoder.engine import copies
 from vocoder.model import Model
 
 # One utterance's share of a round. The GPU's kernels read it as it is: launch.cuh has the same fields and flags.
@@ -49,8 +50,34 @@ class Arrays(NamedTuple):
         forced, uniforms, samples, outputs = (array is not None for array in self)
         return FORCED * forced | GIVEN_UNIFORMS * uniforms | KEEPS_SAMPLES * samples | KEEPS_OUTPUTS * outputs
 
-    def cut(self, start: int, samples: int) -> "Arrays":
-        return Arrays(*(None if array is None else array[start : start + samples] for array in self))
+    def cut(self, start: int, stop: int) -> "Arrays":
+        return Arrays(*(None if array is None else array[start:stop] for array in self))
+
+
+class Windows:
+    """The frames of a round's tasks, where they lie. They last only until `Backend.start` returns.
+
+    Task i has `counts[i]` frames of `mels[i]`, from `firsts[i]` on. A mel on the host is C-contiguous float32 of so
+    many `bins`, at `addresses[i]`. One on a GPU has the address 0.
+    """
+
+    def __init__(
+        self, mels: np.ndarray | list[Rows], addresses: np.ndarray, firsts: np.ndarray, counts: np.ndarray, bins: int
+    ) -> None:
+        self._mels, self._firsts, self._counts = mels, firsts, counts
+        self.on_host, frame_bytes = addresses != 0, 4 * bins
+        self.addresses = addresses + frame_bytes * firsts
+        self.host_bytes = counts.astype(np.int64) * frame_bytes * self.on_host
+
+    def __getitem__(self, task: int) -> Rows:
+        return self._mels[task][self._firsts[task] : self._firsts[task] + self._counts[task]]
+
+    def __iter__(self) -> Iterator[Rows]:
+        return map(self.__getitem__, range(len(self._mels)))
+
+    def gather(self, buffer: np.ndarray) -> None:
+        """Lays those that are on the host end to end."""
+        copies.gather(buffer, self.addresses, self.host_bytes)
 
 
 class Round(NamedTuple):
@@ -61,7 +88,7 @@ class Round(NamedTuple):
     """
 
     tasks: np.ndarray  # of TASK
-    mels: Sequence[Rows]  # [frames, bins] float32, C-contiguous
+    mels: Windows
     arrays: Mapping[int, Arrays]  # of those tasks that have any, by their places in `tasks`
 
 

@@ -21,19 +21,23 @@ class Timing(NamedTuple):
     def of(cls, model: Model) -> "Timing":
         margin, bands = model.conditioner.margin if model.conditioner else 0, model.network.bands
         behind, ahead, delay = model.lookbehind, model.lookahead, None
-        if model.envelope is not None:  # which fades between the frames on either side of a sample
+        if model.envelope is not None:  # the envelope fades between the frames on either side of a sample
             behind, ahead = max(behind, -(-Framing.of(model).centre // model.hop)), max(ahead, 1)
         if model.match_mel:
-            # The audio that was held back leaves with an utterance's last steps. Waiting for one frame more makes
-            # sure that there are such steps once the mel has ended.
+            # Matching holds audio back, and gives the rest out only in an utterance's last task. So a stream keeps at
+            # least one frame unspoken until its mel has ended, or it would have no steps left for that task.
             framing = Framing.of(model)
             behind, ahead, delay = max(behind, framing.lag), max(ahead, 1), framing.delay
         return cls(model.hop, bands, model.network.priming * bands, margin, behind, ahead, delay)
 
     @property
     def lookahead(self) -> int:
-        """By which a stream's audio trails its mel."""
+        """The frames by which a stream's audio trails its mel."""
         return self.ahead + (self.delay or 0)
+
+    def position(self, samples: np.ndarray) -> np.ndarray:
+        """The steps that a slot has taken when it has made so many samples, which are negative during priming."""
+        return (samples + self.priming) // self.bands
 
     def audio_after(self, samples: np.ndarray) -> np.ndarray:
         """How much of an utterance's audio is final once the network has made so many samples, and will make more."""

@@ -26,7 +26,8 @@ class Evidence:
     count: int = 0
     least: float = math.inf
     most: float = -math.inf
-    totals: Any = 0.0  # of each bin
+    total: float = 0.0
+    totals: Any = 0.0  # of each bin, if the mel has statistics to compare them with
     squares: float = 0.0
     steps: float = 0.0  # the sum of the distances between neighbouring bins
     power: float = 0.0  # of the loudest frame, where the recipe tells it
@@ -37,19 +38,23 @@ class Evidence:
         self.frames += len(block)
         self.count += block.size
         self.least, self.most = min(self.least, least), max(self.most, most)
-        self.totals += np.einsum("ij->j", block).astype(np.float64)
-        self.squares += float((values := block.ravel("K")).dot(values))
-        self.steps += float(np.abs(np.diff(sample := block[::_SAMPLED])).sum()) * len(block) / len(sample)
+        values, sample = block.ravel("K"), block[::_SAMPLED].T.copy()
+        self.total += float(np.einsum("i->", values))
+        self.squares += float(values.dot(values))
+        self.steps += float(np.abs(sample[1:] - sample[:-1]).sum()) * len(block) / sample.shape[1]
 
     def weigh(self, block: np.ndarray, recipe: Recipe, stats: np.ndarray | None) -> None:
         """Notes the power of the audio that these frames imply."""
         with np.errstate(all="ignore"):
-            plain = block if stats is None else block * stats[1] + stats[0]
+            plain = block
+            if stats is not None:
+                self.totals += np.einsum("ij->j", block.clip(-_HUGE, _HUGE)).astype(np.float64)
+                plain = block * stats[1] + stats[0]
             self.power = max(self.power, float(least_power(plain, recipe).max()))
 
     @property
     def mean(self) -> float:
-        return float(self.totals.sum()) / self.count
+        return self.total / self.count
 
     @property
     def deviation(self) -> float:
@@ -71,17 +76,18 @@ def judge(
 
     It may be `standardised` although its `stats` are not known. A recipe that was `named` overrules a mere suspicion.
     """
-    long, values = evidence.frames >= recipe.sample_rate // recipe.hop, f"the mel's values ({evidence})"
+    long = evidence.frames >= recipe.sample_rate // recipe.hop
     if stats is not None and long and _fits_unstandardised(evidence, stats):
         fault = f"lie at the statistics' own means, as plain {scale_of(replace(recipe, standardised=False))} does"
-        return Verdict(True, f"{values} {fault}; name its recipe with recipe= (--recipe), and leave out stats")
+        cure = "name its recipe with recipe= (--recipe), and leave out stats"
+        return Verdict(True, f"{_values(evidence)} {fault}; {cure}")
     if stats is not None or standardised:
         impossible, suspect = _against_standardised(evidence, long)
     elif recipe.standardised and (evidence.mean - recipe.offset) / recipe.scale >= (-2.3 if long else -1):
         return Verdict(
             True,
-            f"{values} look standardised, which {recipe.name} alone cannot undo. Give the mean and deviation with "
-            f"stats= (--stats): their file, or `typical` for those of average speech. {_FINDER}",
+            f"{_values(evidence)} look standardised, which {recipe.name} alone cannot undo. Give the mean and "
+            f"deviation with stats= (--stats): their file, or `typical` for those of average speech. {_FINDER}",
         )
     elif not recipe.logarithm:
         impossible, suspect = evidence.mean < -0.1, False
@@ -99,9 +105,13 @@ def judge(
     overrule = "" if impossible or too_loud else f", or name {recipe.name} to use it as it is"
     return Verdict(
         impossible or too_loud,
-        f"{values} {fault}.{likely and f' Likely: {likely}.'} "
+        f"{_values(evidence)} {fault}.{likely and f' Likely: {likely}.'} "
         f"Name its recipe with recipe= (--recipe) to convert it{overrule}. {_FINDER}",
     )
+
+
+def _values(evidence: Evidence) -> str:
+    return f"the mel's values ({evidence})"
 
 
 def shows_standardising(frames: np.ndarray) -> bool:

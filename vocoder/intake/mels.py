@@ -18,6 +18,7 @@ from vocoder.model.recipe import Recipe
 _BLOCK = 1 << 16  # values looked at together
 _UNDERSHOOT = 4.6  # 40 dB, as a natural log. Values further below the floor are logarithms of next to nothing.
 _PATIENCE = 2  # seconds for which a stream may hold back a mel that could be standardised or plain
+_PUT_OFF = 256  # frames of a stream that are judged together, once it can only be warned of
 _NO_STATS = (
     "this model takes standardised mels, but its file has no statistics to convert with; "
     "leave out recipe and stats, or convert the model again with --stats"
@@ -54,9 +55,14 @@ class _Reader:
         self.orientation = Orientation(model, self.bins, layout)
         self.frames, self._evidence = 0, Evidence()
         self._floored = self._padded = self._warned = False
+        self._put_off: list[np.ndarray] = []  # frames that are not in the evidence yet
+        self.frames_put_off = 0
 
-    def examine(self, frames: np.ndarray) -> None:
-        """Takes in the utterance's next frames, a block at a time. Refuses those that are not numbers."""
+    def examine(self, frames: np.ndarray, *, put_off: bool = False) -> None:
+        """Takes in the utterance's next frames, a block at a time. Refuses those that are not numbers.
+
+        With `put_off` they join the evidence only at the next judgement, which costs the same for few frames or many.
+        """
         step = _BLOCK // self.bins or 1
         for start in range(0, len(frames), step):
             block = frames[start : start + step]
@@ -66,18 +72,29 @@ class _Reader:
                 block = make_finite(as_block(block), self._floor, self.frames + start)
                 least, most = _extremes(block)
                 self._floored = True
-            if self._zero_is_loud and not block[:, 0].all() and not (spoken := block.any(1)).all():
+            if self._zero_is_loud and np.count_nonzero(block[:, 0]) < len(block) and not (spoken := block.any(1)).all():
                 block, self._padded = block[spoken], True
                 least, most = _extremes(block) if len(block) else (0, 0)
             if self._source and len(block):
                 self._floored |= least < self._suspect
-                self._evidence.add(block, least, most)
-                if not self._levelless:
-                    self._evidence.weigh(block, self._source, self._stats)
+                if put_off and len(frames) < _PUT_OFF:
+                    self._put_off.append(block.copy())
+                else:
+                    self._add_evidence(block, least, most)
         self.frames += len(frames)
+        self.frames_put_off += len(frames) if put_off else 0
+
+    def _add_evidence(self, block: np.ndarray, least: float, most: float) -> None:
+        self._evidence.add(block, least, most)
+        if self._source and not self._levelless:
+            self._evidence.weigh(block, self._source, self._stats)
 
     def judge(self, may_refuse: bool) -> None:
         """Refuses, or warns at most once."""
+        if self._put_off:
+            block = np.concatenate(self._put_off)
+            self._add_evidence(block, *_extremes(block))
+        self._put_off, self.frames_put_off = [], 0
         if not (self._source and self._evidence.count) or (self._warned and not may_refuse):
             return
         verdict = judge(self._evidence, self._source, self._stats, self._named, self._levelless)
@@ -194,6 +211,8 @@ class MelStream:
     def finish(self) -> np.ndarray:
         if self._undecided and len(self._held):
             return np.concatenate([self._decide(), self.finish()])
+        if self._reader.frames_put_off:
+            self._reader.judge(may_refuse=False)
         conversion = self._reader.conversion
         return self._convert(conversion.length(self._reader.frames) if conversion else 0)
 
@@ -205,8 +224,9 @@ class MelStream:
 
     def _take(self, frames: np.ndarray) -> np.ndarray:
         reader = self._reader
-        reader.examine(frames)
-        reader.judge(self.may_refuse)
+        reader.examine(frames, put_off=not self.may_refuse)
+        if self.may_refuse or reader.frames_put_off >= _PUT_OFF:
+            reader.judge(self.may_refuse)
         if reader.conversion is None:
             return reader.block(frames)
         self._held = np.concatenate([self._held, reader.block(frames)])

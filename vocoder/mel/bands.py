@@ -25,6 +25,7 @@ _CREST = 4.1  # ln of a clip's greatest band over the greatest of the bands' mea
 # Hz, below which a guess would follow the voice's loudness and be heard as rumble; and the ln by which it is lowered.
 _LOWEST_VOICE, _NO_RUMBLE = 80, 3.0
 _POOLED, _SHORTEST_FFT = 8, 256  # bands; and samples, below which the bands cannot tell a power
+_POOLING = np.full(_POOLED, 1 / _POOLED, np.float32)
 _MOST_FREQUENCIES = 1025  # of a covariance, whose size is their square
 
 
@@ -68,7 +69,8 @@ def least_power(mel: np.ndarray, recipe: Recipe) -> np.ndarray:
     Neighbouring bands are averaged first, so that a stray value counts for little.
     """
     offsets = _power_offsets(recipe)
-    pooled = np.einsum("ijk->ik", mel.T[: len(offsets) * _POOLED].reshape(len(offsets), _POOLED, len(mel))) / _POOLED
+    groups = mel.T[: len(offsets) * _POOLED].reshape(len(offsets), _POOLED, len(mel))
+    pooled = _POOLING @ groups  # a small product for each group, which BLAS does on this thread
     return np.exp(np.minimum(to_log(pooled, recipe) * (2 / recipe.power) + offsets[:, None], 60)).sum(0)
 
 

@@ -1,7 +1,9 @@
-"""The only thing that drives an engine. It shares one among any number of calls and threads.
+"""The only thing that drives a backend. It shares one among any number of calls and threads.
 
 The core never blocks. A caller pushes frames into an `utterance`, and submits that as part of a call. One thread gives
-the utterances `slots` and runs them in `rounds`, whose length `pace` chooses, and calls back when there is audio to
-read. The two sides meet only in queues, so neither a slow caller nor an interrupted one can leave the other side
-waiting on a lock. `engine`, `batch` and `stream` are the ways of waiting for it.
+the utterances' segments `slots` and runs them in `rounds`, whose length `pace` chooses. It writes their audio where the
+caller said, and wakes the call when there is enough. The two sides share no lock, so neither a slow caller nor an
+interrupted one can hold up the other side. `engine`, `batch`, `stream` and `astream` are the ways of waiting.
+
+Python runs when an utterance begins, gets frames or wakes its caller. All else is done to the whole `table` at once.
 """

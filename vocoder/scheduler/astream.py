@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import weakref
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from vocoder.engine.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.scheduler.listener import END, Listener, Need
 from vocoder.scheduler.scheduler import Scheduler
+from vocoder.scheduler.utterance import wake
 
 
 class AsyncStream:
@@ -26,7 +27,7 @@ class AsyncStream:
         self._bell = _Bell()
         self._listener = listener = Listener(scheduler, sampling, rate, reading, self._bell.ring)
         pieces = aiter(source) if hasattr(source, "__aiter__") else listener.open(source)
-        self._source = _Source(pieces, listener, self._bell)
+        self._source = _Source(pieces, listener)
         self._close = weakref.finalize(self, self._source.close)
         self._looping: asyncio.Task[Any] | None = None
 
@@ -69,10 +70,10 @@ class AsyncStream:
 
 
 class _Source:
-    """An asynchronous one is awaited in a task of its own, since cancelling a reader's wait would end a generator."""
+    """A stream's pieces. Asynchronous ones are awaited in a task of their own, which outlives a timeout."""
 
-    def __init__(self, pieces: AsyncIterator[Any] | Iterator[Any], listener: Listener, bell: "_Bell") -> None:
-        self._pieces, self._listener, self._bell = pieces, listener, bell
+    def __init__(self, pieces: AsyncIterator[Any] | Iterator[Any], listener: Listener) -> None:
+        self._pieces, self._listener = pieces, listener
         self._next: asyncio.Future[Any] | None = None
         self.abandoned = False
 
@@ -106,45 +107,47 @@ class _Source:
     def _arrived(self, piece: asyncio.Future[Any]) -> None:
         if not piece.cancelled():
             piece.exception()  # or asyncio would log one that came after the stream's end
-        self._bell.ring()
+        wake([self._listener.call])
 
 
-class _Porter:
-    """Takes all of a round's news to a loop in one trip. Each trip costs a system call, and with that the GIL."""
+class _LoopWaker:
+    """Sets the events of all a loop's streams in one wake-up. Each costs a system call, and with that the GIL."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop, self._under_way = loop, False
-        self._events: deque[asyncio.Event] = deque()
+        self.loop, self._is_waking = loop, False
+        self.events: deque[asyncio.Event] = deque()
 
-    def carry(self, event: asyncio.Event) -> None:
-        self._events.append(event)
-        if not self._under_way:
-            self._under_way = True
+    def wake(self) -> None:
+        if not self._is_waking:
+            self._is_waking = True
             with contextlib.suppress(RuntimeError):  # the loop is closed
-                self.loop.call_soon_threadsafe(self._arrive)
+                self.loop.call_soon_threadsafe(self._set_events)
 
-    def _arrive(self) -> None:
-        self._under_way = False
-        while self._events:
-            self._events.popleft().set()
+    def _set_events(self) -> None:
+        self._is_waking = False
+        while self.events:
+            self.events.popleft().set()
 
 
-_porters: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, _Porter] = weakref.WeakValueDictionary()
+_wakers: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, _LoopWaker] = weakref.WeakValueDictionary()
 
 
 class _Bell:
     """Any thread may ring it."""
 
-    _porter: _Porter | None = None
+    _waker: _LoopWaker | None = None
 
     def listen(self) -> asyncio.Event:
         loop = asyncio.get_running_loop()
-        if self._porter is None or self._porter.loop is not loop:
+        if self._waker is None or self._waker.loop is not loop:
             self._event = asyncio.Event()
-            self._porter = _porters.setdefault(loop, _Porter(loop))
+            self._waker = _wakers.setdefault(loop, _LoopWaker(loop))
         self._event.clear()
         return self._event
 
-    def ring(self) -> None:
-        if self._porter:
-            self._porter.carry(self._event)
+    def ring(self) -> Callable[[], None] | None:
+        """It is heard once the result has been called."""
+        if not (waker := self._waker):
+            return None
+        waker.events.append(self._event)
+        return waker.wake

@@ -1,24 +1,27 @@
 """One-shot synthesis, for one mel or any number, each whole or in parallel segments."""
 
 import itertools
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Generic
 
 import numpy as np
 
 from vocoder.engine.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.intake.mels import Mel
+from vocoder.scheduler.parts import Item, Key, Part
 from vocoder.scheduler.scheduler import Scheduler
-from vocoder.scheduler.segments import Cutter, Joiner, Segment
-from vocoder.scheduler.utterance import NEVER, Call, Utterance, frames_in
+from vocoder.scheduler.segments import Cutter
+from vocoder.scheduler.utterance import Call, Utterance, frames_in
 
-Key = TypeVar("Key")
-_PUSH = 1 << 17  # samples' worth of frames that are converted and pushed at once
-_CONVERTED_WHOLE = 4  # pushes. A mel no longer is converted once, and not for each segment
-_GROUP = 256  # segments submitted at once, so that the engine need not wait while thousands are cut
-_MOST_WAITING = 2048  # more than end in one round
+_PUSH = 1 << 18  # samples' worth of frames that are converted and pushed at once
+_GROUP = 512  # segments submitted at once, so that the engine need not wait while thousands are cut
+_MOST_WAITING = 2048  # segments beyond the slots, which is more than usually end in one round
+# Results that are drawn together share an array of about so many samples. NumPy asks for huge pages only for a large
+# array, and ordinary pages take longer to get than a GPU takes to fill them.
+_SHARED_SAMPLES = 1 << 23
 _PROGRESS_SECONDS = 0.1
 
 
@@ -34,103 +37,114 @@ def run_batch(
     Mels are drawn only far enough ahead to keep the slots full. `progress` is called on the caller's thread, with the
     number of samples made since its last call.
     """
-    cutter, ahead = Cutter(scheduler.model) if parallel else None, scheduler.slots + min(scheduler.slots, _MOST_WAITING)
-    push = frames_in(scheduler.model, _PUSH)
-    begun: dict[Utterance, _Take[Key]] = {}
-    ended: deque[_Take[Key]] = deque()
-    finished = reported = 0
     with scheduler.call() as call:
-        takes = (take for key, mel, sampling in mels for take in _Result(key, mel, call, push, cutter).takes(sampling))
+        batch = _Batch(scheduler, call, mels, parallel, progress)
         while True:
-            pushed = []
-            while call.news:
-                if take := begun.get(utterance := call.news.popleft()):
-                    if utterance.ended:
-                        ended.append(begun.pop(utterance))
-                        finished += take.samples() if progress else 0
-                    elif utterance.idle or utterance.made >= utterance.wake_at:
-                        pushed.append(take.push())
-            fresh = list(itertools.islice(takes, min(ahead - len(begun), _GROUP if parallel else ahead)))
-            begun |= {take.utterance: take for take in fresh}
-            if pushed or fresh:
-                scheduler.submit(call, pushed + [take.push() for take in fresh])
-            if progress:
-                made = finished + sum(take.samples() for take in begun.values())
-                progress(made - reported)
-                reported = made
-            # One leaves for each that begins. More would starve the engine, and fewer would hold memory: new pages
-            # take longer to get than to fill.
-            for _ in range(min(len(ended), len(fresh) or _GROUP)):
-                take = ended.popleft()
-                if (outcome := take.result.accept(take)) is not None:
-                    yield take.result.key, outcome
-            if not (begun or ended):
+            batch.read_news()
+            fresh = batch.begin_more()
+            batch.report()
+            # As many parts are settled as were begun. Settling more would leave the engine short of work, and settling
+            # fewer would hold on to results whose memory the next ones could reuse.
+            for _ in range(min(len(batch.ended), fresh or _GROUP)):
+                item = batch.ended.popleft().item
+                if (outcome := item.settle()) is not None:
+                    yield item.key, outcome
+            if fresh or batch.ended:
+                continue
+            if not batch.begun:
                 return
-            if not (fresh or ended):
-                scheduler.wait(call, _PROGRESS_SECONDS if progress else None)
+            scheduler.wait(call, _PROGRESS_SECONDS if progress else None)
 
 
-class _Result(Generic[Key]):
-    """One mel's audio, as its takes come in."""
+class _Batch(Generic[Key]):
+    """The parts of one call's mels, from when they are drawn until they have ended."""
 
-    def __init__(self, key: Key, mel: Mel, call: Call, push: int, cutter: Cutter | None) -> None:
-        self.key, self.call, self.push_frames = key, call, push
-        self._failed, hop = False, call.timing.hop
-        try:
-            self._audio = np.empty(len(mel) * hop, np.float32)
-        except MemoryError:
-            raise VocoderError(f"there is no memory for {len(mel) * hop} samples; stream() needs little") from None
-        self._cutter = cutter if cutter and len(mel) > cutter.longest else None
-        self._joiner = self._cutter and Joiner(self._audio, hop, self._cutter.overlap)
-        self.mel = mel[:] if self._cutter and len(mel) <= _CONVERTED_WHOLE * push else mel
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        call: Call,
+        mels: Iterable[tuple[Key, Mel, Sampling]],
+        parallel: bool,
+        progress: Callable[[int], object] | None,
+    ) -> None:
+        self._scheduler, self._call, self._mels, self._progress = scheduler, call, iter(mels), progress
+        self._cutter = Cutter(scheduler.model) if parallel else None
+        self._room = scheduler.slots + min(scheduler.slots, _MOST_WAITING)  # for more segments
+        self._push = frames_in(scheduler.model, _PUSH)
+        self._parts: Iterator[Part[Key]] = iter(())  # of the mels that have been drawn
+        self.begun: dict[Utterance, Part[Key]] = {}
+        self.ended: deque[Part[Key]] = deque()
+        self._finished = self._reported = 0  # samples
+        self._report_at = 0.0
 
-    def takes(self, sampling: Sampling) -> Iterator["_Take[Key]"]:
-        if not (self._cutter and self._joiner):
-            frames = len(self.mel)
-            yield _Take(self, Segment(0, 0, frames, frames), sampling, audio=self._audio)
-            return
-        for segment in self._cutter.segments(self.mel):
-            if not self._failed:
-                lead_in, audio = self._joiner.places(segment)
-                yield _Take(self, segment, sampling, lead_in=lead_in, audio=audio)
+    def read_news(self) -> None:
+        pushed = []
+        while self._call.news:
+            utterance = self._call.news.popleft()
+            if not (part := self.begun.get(utterance)):
+                continue
+            if utterance.ended:
+                self.ended.append(self.begun.pop(utterance))
+                self._room += len(utterance.segments)
+                self._finished += part.progress() if self._progress else 0
+            elif not part.is_pushed and (utterance.idle or utterance.is_due):
+                pushed.append(part.push())
+        if pushed:
+            self._scheduler.submit(self._call, pushed)
 
-    def accept(self, take: "_Take[Key]") -> np.ndarray | VocoderError | None:
-        """What the caller is to be given, if this take settles that."""
-        if self._failed:
-            return None
-        if take.utterance.error:
-            self._failed = True
-            return take.utterance.error
-        return self._audio if not self._joiner or self._joiner.add(take.segment) else None
+    def begin_more(self) -> int:
+        """Returns how many parts it began. Whole mels begin together, since a late one would also end late."""
+        fresh, least_room = [], max(self._room - _GROUP, 0) if self._cutter else 0
+        while self._room > least_room and (part := self._next_part(self._room - least_room)):
+            self.begun[part.utterance] = part
+            self._room -= len(part.utterance.segments)
+            fresh.append(part.push())
+        if fresh:
+            self._scheduler.submit(self._call, fresh)
+        return len(fresh)
+
+    def report(self) -> None:
+        """It looks at every part, so it does that only now and then, and when none is left."""
+        if self._progress and (time.perf_counter() >= self._report_at or not self.begun):
+            made = self._finished + sum(part.progress() for part in self.begun.values())
+            self._progress(made - self._reported)
+            self._reported, self._report_at = made, time.perf_counter() + _PROGRESS_SECONDS
+
+    def _next_part(self, room: int) -> Part[Key] | None:
+        if part := next(self._parts, None):
+            return part
+        self._parts = _parts_of(self._draw(room), self._call, self._push, self._cutter)
+        return next(self._parts, None)
+
+    def _draw(self, room: int) -> list[tuple[Key, Mel, Sampling]]:
+        """Mels that make about so many segments, or fewer if they fill one shared array."""
+        drawn, segments, samples = [], 0, 0
+        for key, mel, sampling in self._mels:
+            drawn.append((key, mel, sampling))
+            length = len(mel) * self._call.timing.hop
+            segments += self._cutter.count(length) if self._cutter else 1
+            samples += length
+            if segments >= room or samples >= _SHARED_SAMPLES:
+                break
+        return drawn
 
 
-class _Take(Generic[Key]):
-    """The utterance that speaks one segment of a mel, or all of it."""
+def _parts_of(
+    drawn: list[tuple[Key, Mel, Sampling]], call: Call, push: int, cutter: Cutter | None
+) -> Iterator[Part[Key]]:
+    audios = _new_audios([len(mel) * call.timing.hop for _, mel, _ in drawn])
+    for (key, mel, sampling), audio in zip(drawn, audios, strict=True):
+        yield from Item(key, mel, audio, push, cutter).parts(call, sampling)
 
-    def __init__(self, result: _Result[Key], segment: Segment, sampling: Sampling, **places: Any) -> None:
-        self.result, self.segment, timing = result, segment, result.call.timing
-        self._next = max(segment.first - timing.behind, 0)
-        self._stop = min(segment.last + timing.ahead, len(result.mel))
-        self.utterance = Utterance(
-            result.call,
-            sampling,
-            first=segment.first * timing.hop,
-            context=segment.first - self._next,
-            length=(segment.last - segment.first) * timing.hop,
-            **places,
-        )
 
-    def push(self) -> Utterance:
-        """Its next frames. It will ask for more while half of these are left."""
-        utterance, timing = self.utterance, self.result.call.timing
-        start, count = self._next, self.result.push_frames
-        self._next = min(start + count, self._stop)
-        utterance.push(self.result.mel[start : self._next], last=self._next == self._stop)
-        complete = utterance.feed.ready == utterance.feed.length
-        utterance.wake_at = NEVER if complete else utterance.feed.ready - count * timing.hop // 2
-        return utterance
-
-    def samples(self) -> int:
-        """That it has made of its result so far."""
-        hop, (first, start, stop, _) = self.result.call.timing.hop, self.segment
-        return min(max(self.utterance.made - (start - first) * hop, 0), (stop - start) * hop)
+def _new_audios(lengths: list[int]) -> list[np.ndarray]:
+    """Small results get arrays of their own, so that keeping one of them keeps no others."""
+    try:
+        if len(lengths) == 1 or sum(lengths) < _SHARED_SAMPLES // 4:
+            return [np.empty(length, np.float32) for length in lengths]
+        if lengths[-1] >= _SHARED_SAMPLES:
+            return [*_new_audios(lengths[:-1]), *_new_audios(lengths[-1:])]
+        shared = np.empty(sum(lengths), np.float32)
+    except MemoryError:
+        raise VocoderError(f"there is no memory for {sum(lengths)} samples; stream() needs little") from None
+    return [shared[start:stop] for start, stop in itertools.pairwise([0, *itertools.accumulate(lengths)])]

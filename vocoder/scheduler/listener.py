@@ -3,7 +3,7 @@
 import enum
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from vocoder.engine.options import Sampling
 from vocoder.errors import InputError
 from vocoder.intake.mels import Mel, MelStream
 from vocoder.scheduler.scheduler import Scheduler
-from vocoder.scheduler.utterance import Call, Utterance, frames_in
+from vocoder.scheduler.utterance import NO_AUDIO, Call, Notify, Utterance, frames_in, wake
 
 END: Any = object()  # of the pieces
 
@@ -38,14 +38,17 @@ class Listener:
         sampling: Sampling,
         rate: int,
         reading: dict[str, Any],
-        notify: Callable[[], object] | None = None,
+        notify: Notify | None = None,
     ) -> None:
         self.scheduler, self._model, self._reading = scheduler, scheduler.model, reading
+        self._hop = scheduler.timing.hop
         self.call = Call(scheduler.timing, live=True, notify=notify)
-        self._utterance, self._intake = Utterance(self.call, sampling), MelStream(self._model, **reading)
+        self._utterance = Utterance(self.call, sampling, audio=NO_AUDIO)
+        self._intake = MelStream(self._model, **reading)
         self._delivery = Delivery(self._model.sample_rate, rate, self._intake.late)
         self._pushes: Iterator[tuple[np.ndarray, bool]] = iter(())  # what is left of the latest piece
         self._push_frames = frames_in(self._model, _PUSH)
+        self._most_room = (2 * self._push_frames + scheduler.timing.lookahead) * self._hop  # in samples
         self._given, self._dry_at = 0, 0.0  # samples read, and when a player of them would run dry
 
     def open(self, source: Any) -> Iterator[Any]:
@@ -65,7 +68,7 @@ class Listener:
         if piece is END:
             self._pushes = _cut([self._intake.finish()], self._push_frames, last=True)
         else:
-            self._pushes = _cut(map(self._intake.push, self._parts(piece)), self._push_frames, last=False)
+            self._pushes = _cut(map(self._intake.push, self._slices(piece)), self._push_frames, last=False)
 
     def poll(self) -> np.ndarray | Need:
         utterance, call = self._utterance, self.call
@@ -73,29 +76,44 @@ class Listener:
             return Need.NOTHING
         self.scheduler.check(call)
         call.news.clear()
-        utterance.wake_at = self._given + self._worthwhile()
-        while utterance.feed.ready - self._given <= self._push_frames * self._model.hop and self._push():
-            pass
-        idle = utterance.idle  # before reading, so that no audio that came before it is missed
-        if (idle or utterance.made >= utterance.wake_at) and len(chunk := utterance.read()):
-            self._intake.may_refuse = False
-            self._given += len(chunk)
-            self._dry_at = max(self._dry_at, time.perf_counter()) + len(chunk) / self._model.sample_rate
-            return audio if len(audio := self._delivery.push(chunk)) else self.poll()
-        if not idle:
-            return Need.NEWS
-        if utterance.error:
-            raise utterance.error
-        if utterance.ended:
-            return rest if len(rest := self._delivery.finish()) else Need.NOTHING
-        return Need.NEWS if self._push() else Need.PIECE
+        while True:
+            while self._may_push() and self._push():
+                pass
+            idle = utterance.idle  # before `made`, so that no audio that came before it is missed
+            if not idle:
+                utterance.wake_at(self._given + self._worthwhile())
+                if not utterance.is_due:
+                    return Need.NEWS
+            if (made := utterance.made) - self._given >= self._hop:
+                if len(chunk := self._delivery.push(self._read(made))):
+                    return chunk
+            elif utterance.error:
+                raise utterance.error
+            elif utterance.ended:
+                return rest if len(rest := self._delivery.finish()) else Need.NOTHING
+            elif not self._push():
+                return Need.PIECE
 
     def close(self) -> None:
         self.scheduler.cancel(self.call)
-        self.call.wake()
+        wake([self.call])
+
+    def _read(self, made: int) -> np.ndarray:
+        """The new audio, in whole frames: a player that started on less would run dry at once."""
+        stop = made - made % self._hop
+        circle, count = self._utterance.audio, stop - self._given
+        start = self._given % len(circle)
+        wrapped = start + count - len(circle)
+        self._intake.may_refuse, self._given = False, stop
+        self._dry_at = max(self._dry_at, time.perf_counter()) + count / self._model.sample_rate
+        # Unlike NumPy's copies these keep the GIL, which a crowd of readers would hand back and forth.
+        chunk = bytearray(circle.data[start : start + count])
+        if wrapped > 0:
+            chunk += circle.data[:wrapped]
+        return np.frombuffer(chunk, np.float32)
 
     def _worthwhile(self) -> int:
-        """Samples. Waking hundreds of readers after every round would take the host longer than the round.
+        """The samples for which the reader is woken. Waking hundreds of readers after every round would cost too much.
 
         An engine that keeps up makes half of what a player has in hand before that half has been played. The first
         chunk must itself outlast the wait for the second, which other calls lengthen. A crowd that has fallen behind
@@ -107,19 +125,36 @@ class Listener:
             samples = min(max(in_hand, _LEAD_FOR_EACH * others), _PUSH) / 2
         else:
             samples = _LEAD + _LEAD_FOR_EACH * others if others else 0
-        return max(int(samples), self._model.hop)
+        return max(int(samples), self._hop)
+
+    def _may_push(self) -> bool:
+        """Whether a push may follow the last while that is still being spoken or read. Its audio must have room."""
+        if len(self._utterance.audio) < self._most_room:
+            return False
+        return self._utterance.feed.ready - self._given <= self._push_frames * self._hop
 
     def _push(self) -> bool:
-        """Returns whether there was anything left to push."""
+        """Returns whether there was anything left to push.
+
+        The audio passes through a circular array. That can be too small only if all its audio has been read, and is
+        then replaced. Streams of small pieces thus need little memory, and touch no new pages after their first.
+        """
         for frames, last in self._pushes:
-            self.scheduler.submit(self.call, [self._utterance.push(frames, last=last)])
+            utterance, room = self._utterance, self._most_room
+            if len(frames) < self._push_frames:
+                room = min((len(frames) + self.call.timing.lookahead) * self._hop, room)
+            if len(utterance.audio) < room:
+                utterance.audio = np.empty(room, np.float32)
+            self.scheduler.submit(self.call, [utterance.push(frames, last=last)])
             return True
         return False
 
-    def _parts(self, piece: Any) -> Iterable[np.ndarray]:
+    def _slices(self, piece: Any) -> Iterable[np.ndarray]:
         """Views of a long piece, so that it is never converted whole. An axis this long can only be time."""
-        array, step = as_array(piece, "a piece of the mel"), max(_LONG_PIECE, self._model.bins)
-        if array.ndim < 2 or max(array.shape) <= step:
+        array = as_array(piece, "a piece of the mel")
+        if array.size <= _LONG_PIECE or array.ndim < 2:
+            return (array,)
+        if max(array.shape) <= (step := max(_LONG_PIECE, self._model.bins)):
             return (array,)
         axis = int(np.argmax(array.shape))
         return np.split(array, range(step, array.shape[axis], step), axis)

@@ -3,29 +3,29 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
 
-from vocoder.engine.backend import HAS_ARRAYS, KEEPS_OUTPUTS, Backend, Buffer, Outcome, Round
+from vocoder.engine.backend import HAS_ARRAYS, KEEPS_OUTPUTS, PRIMING, Backend, Buffer, Outcome, Round
 from vocoder.engine.timing import Timing
 from vocoder.errors import VocoderError
 from vocoder.scheduler.pace import Pace
 from vocoder.scheduler.slots import Slots
-from vocoder.scheduler.tasks import next_tasks
-from vocoder.scheduler.utterance import Call, Utterance
+from vocoder.scheduler.tasks import Tasks
+from vocoder.scheduler.utterance import Call, Utterance, wake
 
 _HAND_OVER = 2e-4  # seconds, in which a reader can take its first chunk before the next round needs the GIL
 
 
 class _Flight(NamedTuple):
-    """A round that has begun. Each field but the last two has an entry for each task."""
+    """A round that has begun."""
 
-    utterances: list[Utterance]
-    tasks: np.ndarray
-    rows: np.ndarray  # of the slots' table, as they are after it
+    tasks: Tasks
+    utterances: np.ndarray  # of each task
+    audios: np.ndarray  # the arrays that the tasks' audio will be written to, which must live until then
     began: float
     end: Callable[[], Outcome]
 
@@ -52,7 +52,9 @@ class Rounds(threading.Thread):
         try:
             while not self.stopped:
                 try:
-                    for _ in range(self.inbox.qsize() or not busy):
+                    if not busy:
+                        self.inbox.get()()  # which waits
+                    for _ in range(self.inbox.qsize()):
                         self.inbox.get()()
                     busy = not self.stopped and self._step()
                 except Exception as error:
@@ -70,31 +72,35 @@ class Rounds(threading.Thread):
         if call.cancelled or call.error:
             return
         self._slots.calls.add(call)
+        idle = []
         for utterance in utterances:
             if utterance.idle:
-                self._tell(utterance)
+                idle.append(utterance)
             else:
                 self._slots.admit(utterance)
+        if idle:
+            self._tell(dict.fromkeys(idle))
 
     def dismiss(self, call: Call) -> None:
         self._slots.dismiss(call)
         call.news.clear()
-        call.wake()
+        wake([call])
 
     def dump(self, call: Call, slot: int, buffers: dict[str, Buffer]) -> None:
-        position = (int(self._slots.table["next"][slot]) + self._timing.priming) // self._timing.bands
+        row = self._slots.table[slot]
+        position = int(self._timing.position(row["next"] - row["segment"]["first"]))
         try:
             buffers |= self._backend.buffers(slot, position)
         except Exception as error:
             call.error = error
-        call.wake()
+        wake([call])
 
     def _step(self) -> bool:
         """Returns whether there was a round. A GPU may be given the next before the last is delivered."""
         flights = self._flights
         if not (flights or self._begin()):
             return False
-        if self._backend.overlaps and self._pace.may_overlap(self._slots.calls, len(flights[0].tasks)):
+        if self._backend.overlaps and self._pace.may_overlap(self._slots.calls, len(flights[0].utterances)):
             self._begin()
         awaited = _is_first_chunk(flights[0].utterances)
         self._deliver(flights[0])
@@ -106,29 +112,29 @@ class Rounds(threading.Thread):
     def _begin(self) -> bool:
         slots = self._slots
         slots.share()
-        runnable = slots.runnable()
-        runnable[np.flatnonzero(runnable & (slots.table["task"]["flags"] & KEEPS_OUTPUTS > 0))[1:]] = False
-        if not len(chosen := np.flatnonzero(runnable)):
+        if not len(chosen := self._choose()):
             return False
-        began, rows, numbers = time.perf_counter(), slots.table[chosen], chosen.tolist()
-        utterances = [slots.holders[slot] for slot in numbers]
-        tasks, first_frames = next_tasks(self._timing, rows, chosen, self._steps(utterances))
-        windows = zip(numbers, first_frames.tolist(), (first_frames + tasks["frames"]).tolist(), strict=True)
-        mels = [slots.mels[slot][first:stop] for slot, first, stop in windows]
-        samples = tasks["steps"] * self._timing.bands
+        began, utterances = time.perf_counter(), slots.utterances[chosen]
+        tasks = Tasks(self._timing, slots.table.take(chosen), chosen, self._steps(utterances))
         arrays = {
-            index: utterances[index].arrays.cut(rows["next"][index], samples[index])
-            for index in np.flatnonzero(tasks["flags"] & HAS_ARRAYS).tolist()
+            index: utterances[index].arrays.cut(tasks.start[index], tasks.stop[index])
+            for index in np.flatnonzero(tasks.records["flags"] & HAS_ARRAYS).tolist()
         }
-        self._flights.append(_Flight(utterances, tasks, rows, began, self._backend.start(Round(tasks, mels, arrays))))
-
-        rows["next"] += samples
-        slots.table["next"][chosen] = rows["next"]
-        for index in np.flatnonzero(rows["next"] == rows["feed"]["length"]).tolist():
-            slots.release(utterances[index])  # already, so that its successor is in the very next round
+        windows = tasks.windows(slots.mels[chosen], self._backend.model.bins)
+        end = self._backend.start(Round(tasks.records, windows, arrays))
+        self._flights.append(_Flight(tasks, utterances, slots.audios[chosen], began, end))
+        slots.table["next"][chosen] = tasks.stop
+        slots.release(chosen[tasks.ends])  # already, so that their successors are in the very next round
         return True
 
-    def _steps(self, utterances: list[Utterance]) -> int:
+    def _choose(self) -> np.ndarray:
+        """The slots of the next round. A backend has room for the head's outputs of only one task."""
+        chosen = self._slots.runnable()
+        keeping_outputs = np.flatnonzero(chosen & (self._slots.table["flags"] & KEEPS_OUTPUTS > 0))
+        chosen[keeping_outputs[1:]] = False
+        return np.flatnonzero(chosen)
+
+    def _steps(self, utterances: np.ndarray) -> int:
         count = len(utterances)
         window = self._backend.most_steps(count)
         if _is_first_chunk(utterances):
@@ -138,52 +144,53 @@ class Rounds(threading.Thread):
 
     def _deliver(self, flight: _Flight) -> None:
         audio, failed = flight.end()
-        utterances, steps, reached = flight.utterances, flight.tasks["steps"], flight.rows["next"]
+        tasks, utterances, steps = flight.tasks, flight.utterances, flight.tasks.records["steps"]
         now = time.perf_counter()
         self._pace.record(now - max(flight.began, self._delivered_at), int(steps.max()), int(steps.sum()))
         self._delivered_at = now
-        self.samples += int(steps[reached > 0].sum()) * self._timing.bands
+        self.samples += int(steps[tasks.records["flags"] & PRIMING == 0].sum()) * self._timing.bands
 
+        news = []
         for index in np.flatnonzero(failed).tolist():
             if not (utterance := utterances[index]).error:
-                utterance.reached = max(int(reached[index]), 0)
-                utterance.error = self._overflow(utterance.reached)
-                self._tell(utterance)
-        values, starts = audio.data, flight.tasks["first_heard"]
-        stops = starts + flight.tasks["heard"]
-        for utterance, start, stop in zip(utterances, starts.tolist(), stops.tolist(), strict=True):
-            if not utterance.error:
-                utterance.receive(values[start:stop])
-                if utterance.made >= utterance.wake_at:
-                    self._tell(utterance)
-        for index in np.flatnonzero(reached == flight.rows["feed"]["ready"]).tolist():
-            utterances[index].reached = int(reached[index])
-            self._tell(utterances[index])
+                sample = max(int(tasks.stop[index]), 0)
+                utterance.fail(sample, self._overflow(sample))
+                news.append(utterance)
+        tasks.write_audio(audio)
+        news += utterances[tasks.count_audio()].tolist()
+        stopped = zip(utterances[tasks.falls_idle].tolist(), tasks.stop[tasks.falls_idle].tolist(), strict=True)
+        news += [utterance for utterance, sample in stopped if utterance.stop_at(sample)]
+        if news:
+            self._tell(dict.fromkeys(news))
 
-    def _tell(self, utterance: Utterance) -> None:
-        if utterance.ended:
-            self._slots.release(utterance)
-        if not utterance.call.cancelled:
-            utterance.call.news.append(utterance)
-            utterance.call.wake()
+    def _tell(self, utterances: Collection[Utterance]) -> None:
+        """Frees the slots of those that have ended, and wakes their calls. None may be named twice."""
+        self._slots.release(self._slots.slots_of(utterance for utterance in utterances if utterance.ended))
+        calls: dict[Call, None] = {}
+        for utterance in utterances:
+            if not (call := utterance.call).cancelled:
+                call.news.append(utterance)
+                calls[call] = None
+        wake(calls)
 
     def _fail_all(self, error: Exception) -> None:
         """All the calls that are waiting for the engine."""
         begun = [utterance for flight in self._flights for utterance in flight.utterances]
         self._flights.clear()
-        busy = {utterance.call for utterance in (*begun, *self._slots.holders.values()) if not utterance.idle}
+        busy = {each.call for each in (*begun, *self._slots.utterances) if each and not each.idle}
         for call in busy.union(self._slots.queue):
             call.error = error
             self.dismiss(call)
 
     def _overflow(self, sample: int) -> VocoderError:
-        narrow = self._backend.precision == "float16" and self._backend.device != "cpu"  # which narrows only weights
+        # The CPU kernel's float16 is of weights only.
+        narrow = self._backend.precision == "float16" and self._backend.device != "cpu"
         message = f"the network's activations overflowed {'float16' if narrow else 'float32'} before sample {sample}"
         if narrow:
             return VocoderError(f'{message}; load the model with precision="float32" (--precision float32)')
         return VocoderError(f"{message}, and no precision is wider; check the model's weights and the mel's scale")
 
 
-def _is_first_chunk(utterances: list[Utterance]) -> bool:
+def _is_first_chunk(utterances: np.ndarray) -> bool:
     """Whether the round is a lone listener's, who has heard nothing yet."""
     return len(utterances) == 1 and utterances[0].call.live and not utterances[0].made

@@ -90,7 +90,7 @@ class Scheduler:
     def status(self) -> Status:
         self.check()
         calls = self._calls.copy()
-        running, waiting = sum(len(call.running) for call in calls), sum(len(call.waiting) for call in calls)
+        running, waiting = sum(call.running for call in calls), sum(call.waiting for call in calls)
         return Status(running, waiting, self.slots, self._rounds.samples)
 
     def others(self, call: Call) -> int:

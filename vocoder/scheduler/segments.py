@@ -1,70 +1,93 @@
 """Where to cut a mel so that its segments can run side by side, and how to join their audio again.
 
 A segment starts early, from an empty history, and runs on past its end. It draws the whole utterance's random numbers,
-so it often locks to the phase of the one before, and around each cut the two takes have a place where they agree.
+so it often locks to the phase of the one before, and around each cut the two have a place where they agree.
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from vocoder.engine.copies import address_of
 from vocoder.intake.mels import Mel
 from vocoder.mel.analysis import band_edges
 from vocoder.mel.scales import to_log
 from vocoder.model import Model
+from vocoder.scheduler.utterance import SEGMENT
 
 _WARM_UP = 0.09  # seconds, or the network's reach into the past if that is longer
 _LOW_HZ = 1000  # the pitch's phase is what can clash at a seam, and its energy lies below this
 _BLOCK = 1 << 10  # frames whose loudness is found at once
-_CANDIDATES = 16  # equal parts of an overlap. A seam is judged over four of them, and faded over the middle two
-_SEAMS = 32  # that are made at once
-
-
-class Segment(NamedTuple):
-    """In frames. It is generated from `first` to `last`, and stands for `start` to `stop`."""
-
-    first: int
-    start: int
-    stop: int
-    last: int
+_PARTS = 16  # of an overlap. A seam is judged over four of them, and faded over the middle two
 
 
 class Cutter:
     """The cuts depend on the mel and the model alone."""
 
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._model, self._hop = model, model.hop
         samples = max(_WARM_UP * model.sample_rate, sum(model.network.history_rows) * model.network.bands)
         self.warm_up = math.ceil(samples / model.hop)  # frames, as the next three are
         self.overlap = max(self.warm_up // 4, 1)  # on each side of a cut
         # Shorter segments cost more in warm-ups and in the scores, and longer ones make a short mel wait.
         self.shortest, self.longest = 5 * self.warm_up, 9 * self.warm_up
-        self._low_bins = model.recipe and max(int((band_edges(model.recipe)[1:-1] < _LOW_HZ).sum()), 1)
+        self._usual = (self.shortest + self.longest) // 2
+        self._around = np.arange(-self.overlap, self.overlap)
+        self._low_bins = 0
+        if model.recipe:
+            centres = band_edges(model.recipe)[1:-1]
+            self._low_bins = max(int((centres < _LOW_HZ).sum()), 1)
 
     def estimate(self, lengths: Iterable[int]) -> tuple[int, int]:
         """About how many segments mels of so many samples make, and the samples of each."""
-        usual, hop = (self.shortest + self.longest) // 2, self._model.hop
-        return sum(length // (usual * hop) + 1 for length in lengths), (self.warm_up + usual + self.overlap) * hop
+        return sum(map(self.count, lengths)), (self.warm_up + self._usual + self.overlap) * self._hop
 
-    def segments(self, mel: Mel | np.ndarray) -> Iterator[Segment]:
-        start = 0
-        for stop in self._quietest(mel) if self._low_bins else self._even(len(mel)):
-            yield Segment(max(start - self.warm_up, 0), start, stop, stop + self.overlap)
-            start = stop
-        yield Segment(max(start - self.warm_up, 0), start, len(mel), len(mel))
+    def count(self, samples: int) -> int:
+        """About how many segments one mel makes."""
+        return samples // (self._usual * self._hop) + 1
+
+    def cuts(self, mel: Mel | np.ndarray) -> Iterator[int]:
+        """The frames at which its segments begin, but for the first."""
+        return self._quietest(mel) if self._low_bins else self._even(len(mel))
+
+    def segments(self, bounds: Sequence[int], frames: int) -> tuple[np.ndarray, np.ndarray]:
+        """Those between neighbouring `bounds` of a mel of so many frames, and a row for each one's lead-in.
+
+        A lead-in ends an overlap past its cut. Up to there, the segment before writes the audio.
+        """
+        hop, warm_up, overlap = self._hop, self.warm_up, self.overlap
+        lead_ins = np.empty((len(bounds) - 1, (warm_up + overlap) * hop), np.float32)
+        segments, address, row_bytes = [], address_of(lead_ins), lead_ins.strides[0]
+        for start, stop in itertools.pairwise(bounds):
+            first, own = (start - warm_up, start + overlap) if start else (0, 0)
+            end = stop if stop == frames else stop + overlap
+            segments.append((first * hop, own * hop, end * hop, address))
+            address += row_bytes
+        return np.array(segments, SEGMENT), lead_ins
+
+    def join(self, audio: np.ndarray, bounds: Sequence[int], lead_ins: np.ndarray) -> None:
+        """Makes the seam at the start of each of those segments, once they and the one before them have been made."""
+        skipped = int(bounds[0] == 0)  # the mel's start is no cut
+        if cuts := bounds[skipped:-1]:
+            frames = audio.reshape(-1, self._hop)
+            around_cuts = np.array(cuts)[:, None] + self._around
+            earlier = frames.take(around_cuts, 0).reshape(len(cuts), -1)
+            later = lead_ins[skipped:, -earlier.shape[1] :]
+            frames[around_cuts] = seams(earlier, later).reshape(*around_cuts.shape, -1)
 
     def _even(self, frames: int) -> Iterator[int]:
         count = math.ceil(2 * frames / (self.shortest + self.longest)) if frames > self.longest else 1
         return (frames * index // count for index in range(1, count))
 
     def _quietest(self, mel: Mel | np.ndarray) -> Iterator[int]:
-        """Each is the quietest of the frames that are far enough from the last, and from the end."""
-        frames, cut, origin, levels = len(mel), 0, 0, np.empty(0)
+        """Each is the quietest of the frames that are far enough from the last cut, and from the end."""
+        frames, cut = len(mel), 0
+        origin, levels = 0, np.empty(0)  # of the frames from `origin` on
         while frames - cut > self.longest:
-            first, stop = cut + self.shortest, min(cut + self.longest, frames - self.overlap - 1) + 1
+            first, stop = cut + self.shortest, min(cut + self.longest + 1, frames - self.overlap)
             if stop > origin + len(levels):
                 origin, levels = first, self._levels(mel[first - 1 : stop + _BLOCK])
             cut = first + int(levels[first - origin : stop - origin].argmin())
@@ -76,57 +99,32 @@ class Cutter:
         assert recipe is not None
         if recipe.standardised and stats is not None:
             values = values * stats[1, : self._low_bins] + stats[0, : self._low_bins]
-        logs = to_log(values, recipe).clip(-80, 80)
-        return np.convolve(np.log(np.exp(logs).sum(1)), np.ones(3), "valid")
-
-
-class Joiner:
-    """Takes go straight into the whole audio, in any order, but for their lead-ins, which end an overlap past a cut."""
-
-    def __init__(self, audio: np.ndarray, hop: int, overlap: int) -> None:
-        self._audio, self._hop, self._overlap, self._missing = audio, hop, overlap, len(audio) // hop
-        self._lead_ins: dict[int, np.ndarray] = {}  # by their cuts
-        self._half_met: set[int] = set()  # cuts that one take has reached
-        self._met: list[int] = []
-
-    def places(self, segment: Segment) -> tuple[np.ndarray, np.ndarray]:
-        """For a take's lead-in, and for the rest of it."""
-        own = segment.start and segment.start + self._overlap
-        lead_in = np.empty((own - segment.first) * self._hop, np.float32)
-        if own:
-            self._lead_ins[segment.start] = lead_in
-        return lead_in, self._audio[own * self._hop : segment.last * self._hop]
-
-    def add(self, segment: Segment) -> bool:
-        """Its take has been made. Returns whether the audio is now whole."""
-        cuts = {segment.start, segment.stop} - {0, segment.last}
-        self._met += cuts & self._half_met
-        self._half_met ^= cuts
-        self._missing -= segment.stop - segment.start
-        if len(self._met) >= (_SEAMS if self._missing else 1):
-            reach = self._overlap * self._hop
-            ends = [self._audio[cut * self._hop - reach : cut * self._hop + reach] for cut in self._met]
-            lead_ins = [self._lead_ins.pop(cut)[-2 * reach :] for cut in self._met]
-            for end, joined in zip(ends, seams(np.array(ends), np.array(lead_ins)), strict=True):
-                end[:] = joined
-            self._met.clear()
-        return not self._missing
+        logs = to_log(values, recipe)
+        bands = np.exp(logs.clip(-80, 80, out=logs), out=logs)
+        levels = np.log(np.einsum("ij->i", bands), dtype=np.float64)
+        return levels[:-2] + levels[1:-1] + levels[2:]
 
 
 def seams(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
-    """In each row, cross-fades two takes of the same samples where they differ least for their loudness."""
-    (count, length), change = earlier.shape, later - earlier
-    size = length // _CANDIDATES
-    squares = np.square([change, earlier, later])[..., : _CANDIDATES * size]
-    parts = squares.reshape(3, count, _CANDIDATES, size).sum(-1)
-    differences, own, other = parts[..., :-3] + parts[..., 1:-2] + parts[..., 2:-1] + parts[..., 3:]
-    fades = _fades(length)[(differences / np.sqrt(own + other + 1e-10)).argmin(1)]
-    return np.where(fades < 1, earlier + change * fades, later)
+    """In each row, cross-fades two versions of the same samples where they differ least for their loudness."""
+    (count, length), size = earlier.shape, earlier.shape[1] // _PARTS
+    signals = np.empty((3, count, length), np.float32)
+    signals[0], signals[1] = earlier, later
+    change = np.subtract(later, earlier, out=signals[2])
+
+    parts = signals[..., : _PARTS * size].reshape(3, count, _PARTS, size)
+    energies = np.einsum("...i,...i->...", parts, parts)
+    pairs = energies[..., :-1] + energies[..., 1:]
+    earlier_energy, later_energy, change_energy = pairs[..., :-2] + pairs[..., 2:]  # of each run of four parts
+    places = (change_energy / np.sqrt(earlier_energy + later_energy + 1e-10)).argmin(1)
+
+    change *= _fades(length).take(places, 0)
+    return np.add(earlier, change, out=change)
 
 
 @functools.lru_cache(maxsize=8)
 def _fades(length: int) -> np.ndarray:
-    """The later take's share of each sample, for each place that a seam may have."""
-    size = length // _CANDIDATES
-    starts = size * np.arange(1, _CANDIDATES - 2)[:, None]
+    """The later version's share of each sample, for each place that a seam may have."""
+    size = length // _PARTS
+    starts = size * np.arange(1, _PARTS - 2)[:, None]
     return ((np.arange(length) - starts) / max(2 * size, 1)).clip(0, 1).astype(np.float32)

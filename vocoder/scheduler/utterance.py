@@ -1,7 +1,8 @@
-"""What callers and the scheduler's thread share."""
+"""What callers and the scheduler's thread share. Samples are numbered from the first of the caller's mel."""
 
+import array
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -13,9 +14,14 @@ from vocoder.engine.timing import Timing
 from vocoder.errors import VocoderError
 from vocoder.model import Model
 
-NEVER = 1 << 62  # as a number of samples
-_NO_ARRAYS, _NO_FRAMES, _NO_AUDIO = Arrays(), np.empty((0, 0), np.float32), np.empty(0, np.float32)
+NEVER = 1 << 62  # as a sample's number
+MADE, WAKE_AT = range(2)  # the places of an utterance's counters
+NO_AUDIO = np.empty(0, np.float32)
+_NO_FRAMES = np.empty((0, 0), np.float32)
 _MOST_VALUES = 1 << 23  # of a mel, pushed at once
+
+# It notes that a call has news. It may return what will deliver that, which many calls can share.
+Notify = Callable[[], Callable[[], object] | None]
 
 
 class Call:
@@ -24,39 +30,57 @@ class Call:
     `notify` is called on the scheduler's thread when there is news. Without it, `Scheduler.wait` returns then.
     """
 
-    def __init__(self, timing: Timing, *, live: bool = False, notify: Callable[[], object] | None = None) -> None:
-        self.timing, self._notify = timing, notify
+    def __init__(self, timing: Timing, *, live: bool = False, notify: Notify | None = None) -> None:
+        self.timing, self.notify = timing, notify
         self.live = live  # somebody is listening, so rounds stay short
         self.bell: SimpleQueue[None] = SimpleQueue()
         self.cancelled = False
         # Only the scheduler's thread changes the rest, except that the caller takes the news.
         self.news: deque[Utterance] = deque()  # those that are idle, or have reached their `wake_at`
-        self.running: dict[Utterance, None] = {}  # those that have slots, oldest first
-        self.waiting: deque[Utterance] = deque()  # those that have frames and no slot
+        self.running = self.waiting = 0  # segments that hold a slot, and that wait for one
         self.error: Exception | None = None  # what ended the whole call
 
-    def wake(self) -> None:
-        if self._notify:
-            self._notify()
-        elif self.bell.empty():
-            self.bell.put(None)
+
+def wake(calls: Iterable[Call]) -> None:
+    """An event loop is woken once, however many of the calls wait on it."""
+    deliveries = set()
+    for call in calls:
+        if call.notify:
+            deliveries.add(call.notify())
+        elif call.bell.empty():
+            call.bell.put(None)
+    for deliver in filter(None, deliveries):
+        deliver()
+
+
+# One run of the network from an empty history, in a slot of its own.
+SEGMENT = np.dtype([
+    ("first", "i8"),  # the sample at which it begins
+    ("own", "i8"),  # the sample from which it writes to the utterance's audio
+    ("end", "i8"),
+    ("lead_in", "i8"),  # the address to which its earlier samples go, inside the utterance's `lead_ins`
+])  # fmt: skip
+_WHOLE = np.array([(0, 0, NEVER, 0)], SEGMENT)
 
 
 class Feed(NamedTuple):
-    """All that an utterance has to go on. Each push replaces it whole. Samples count from the utterance's first."""
+    """All that an utterance has to go on. Each push replaces it whole."""
 
     mel: Rows
-    origin: int = 0  # the sample at which `mel` begins
-    ready: int = 0  # the sample up to which it can be spoken
-    length: int = NEVER  # of the whole utterance, once that is known
+    audio: np.ndarray
+    origin: int  # the sample at which `mel` begins
+    ready: int  # the sample up to which it can be spoken
+    length: int  # the sample at which it ends, once that is known
 
 
 class Utterance:
-    """One run of the network from an empty history: frames are pushed in, and audio comes out.
+    """Frames are pushed in, and audio comes out.
 
-    The audio goes into `audio` if that is given, and is otherwise kept for `read`. With `arrays` and no `audio`, none
-    is made. A segment of a longer utterance says which of its samples is the `first`, how many frames of `context`
-    will be pushed before its own, and its `length`, which is of whole steps. Its audio fills `lead_in` first.
+    Sample t goes to `audio[t % len(audio)]`, so a stream needs only a short array. It may be replaced while the
+    utterance is idle. With no `audio`, none is made. `length` is of whole steps.
+
+    A part of a longer mel has `segments`, and its first push begins at `first_frame`. If it has several segments, that
+    push must also be its last.
     """
 
     def __init__(
@@ -65,24 +89,40 @@ class Utterance:
         sampling: Sampling,
         *,
         audio: np.ndarray | None = None,
-        lead_in: np.ndarray = _NO_AUDIO,
-        arrays: Arrays = _NO_ARRAYS,
-        first: int = 0,
-        context: int = 0,
+        arrays: Arrays | None = None,
         length: int = NEVER,
+        segments: np.ndarray = _WHOLE,
+        lead_ins: np.ndarray = NO_AUDIO,
+        first_frame: int = 0,
     ) -> None:
-        self.call, self.sampling, self.arrays, self.first = call, sampling, arrays, first
-        self.flags = AUDIBLE if arrays is _NO_ARRAYS else arrays.flags | AUDIBLE * (audio is not None)
-        self.feed = Feed(_NO_FRAMES, -context * call.timing.hop, 0, length)
-        self._lead_in, self._audio, self._unread = lead_in, None if audio is None else audio.data, bytearray()
-        self.wake_at = NEVER  # its caller is told when it has made so many samples, and when it falls idle
+        self.call, self.sampling, self.arrays = call, sampling, arrays
+        self.segments, self.lead_ins = segments, lead_ins
+        self.first = 0 if segments is _WHOLE else int(segments["first"][0])
+        self.audio = NO_AUDIO if audio is None else audio
+        self.flags = (0 if audio is None else AUDIBLE) | (0 if arrays is None else arrays.flags)
+        self.feed = Feed(_NO_FRAMES, self.audio, first_frame * call.timing.hop, 0, length)
+        # The scheduler's thread reads and writes these by their address, for all of a round's utterances at once.
+        self.counters = array.array("q", (self.first, NEVER))
         # Only the scheduler's thread changes the rest.
-        self.made = 0  # samples of audio so far
-        self.reached = 0  # the sample at which it last fell idle
+        self.reached = self.first  # the sample at which it last fell idle
         self.error: VocoderError | None = None  # why it ended early
-        self.slot = -1  # while it has one
-        self.queued = False  # for one
-        self.parked: Any = None  # its state, while another has its slot
+        self.slot: int | None = None  # the one that it took last
+        self.admitted = False
+        self.parked: Any = None  # how far it got and its state, if it lost its slot while it was idle
+        self._other_segments, self._furthest, self._valid = len(segments) - 1, 0, NEVER
+
+    @property
+    def made(self) -> int:
+        """The sample up to which its audio has been written. Several segments add their samples together here."""
+        return min(self.counters[MADE], self._valid)
+
+    def wake_at(self, sample: int) -> None:
+        """Its call is woken when `made` gets so far, as it also is when the utterance falls idle."""
+        self.counters[WAKE_AT] = sample
+
+    @property
+    def is_due(self) -> bool:
+        return self.made >= self.counters[WAKE_AT]
 
     @property
     def idle(self) -> bool:
@@ -95,37 +135,35 @@ class Utterance:
 
     def push(self, frames: Rows, *, last: bool) -> "Utterance":
         """The next [frames, bins]. They are read from the caller's array only if they are both first and last."""
-        timing, (held, origin, _, length) = self.call.timing, self.feed
+        timing, feed = self.call.timing, self.feed
+        held, origin = feed.mel, feed.origin
         if len(held):
-            spent = max((max(self.made, self.reached) - origin) // timing.hop - timing.behind, 0)
+            spoken = (max(self.made, self.reached) - origin) // timing.hop
+            spent = max(spoken - timing.behind, 0)
             mel, origin = np.concatenate([held[spent:], frames]), origin + spent * timing.hop
         else:
             mel = frames if last else frames.copy()
-        ready = origin + (len(mel) - (0 if last else timing.ahead)) * timing.hop
+        speakable = len(mel) if last else len(mel) - timing.ahead
+        ready = min(origin + speakable * timing.hop, feed.length)
         if timing.margin and len(mel):
-            before, after = timing.margin * (not len(held)), timing.margin * last
+            before, after = 0 if len(held) else timing.margin, timing.margin if last else 0
             mel, origin = np.pad(mel, ((before, after), (0, 0)), "edge"), origin - before * timing.hop
-        self.feed = Feed(mel, origin, min(ready, length), min(ready, length) if last else length)
+        self.feed = Feed(mel, self.audio, origin, ready, ready if last else feed.length)
         return self
 
-    def read(self) -> np.ndarray:
-        """The new audio, in whole frames: a player that started on less would run dry at once."""
-        size = len(self._unread)
-        size -= size % (4 * self.call.timing.hop)
-        chunk = self._unread[:size]
-        del self._unread[:size]
-        return np.frombuffer(chunk, np.float32)
+    def stop_at(self, sample: int) -> bool:
+        """One of its segments has gone as far as it can. Returns whether all have."""
+        self._furthest = max(self._furthest, sample)
+        if self._other_segments:
+            self._other_segments -= 1
+            return False
+        self.reached = self._furthest
+        return True
 
-    def receive(self, audio: memoryview) -> None:
-        """Unlike NumPy's copies these keep the GIL, which a busy thread would hold for 5 ms after each."""
-        if self._audio is None:
-            self._unread += audio
-        elif (at := self.made - len(self._lead_in)) >= 0:
-            self._audio[at : at + len(audio)] = audio
-        else:
-            early, rest = audio[:-at], audio[-at:]
-            self._lead_in.data[self.made : self.made + len(early)], self._audio[: len(rest)] = early, rest
-        self.made += len(audio)
+    def fail(self, sample: int, error: VocoderError) -> None:
+        """Rounds that have begun may still write to its audio, so `made` stays where it is."""
+        self._valid, self.reached = self.made, sample
+        self.error = error
 
 
 def frames_in(model: Model, samples: int) -> int:

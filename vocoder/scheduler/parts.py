@@ -1,0 +1,111 @@
+"""One mel of a batch, and the utterances that speak it. A long mel is never converted whole."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from vocoder.engine.options import Sampling
+from vocoder.errors import VocoderError
+from vocoder.intake.mels import Mel
+from vocoder.scheduler.segments import Cutter
+from vocoder.scheduler.utterance import NEVER, Call, Utterance
+
+Key = TypeVar("Key")
+
+
+class Item(Generic[Key]):
+    """One mel, with the array for its audio. `push` frames are converted and pushed at once."""
+
+    def __init__(self, key: Key, mel: Mel, audio: np.ndarray, push: int, cutter: Cutter | None) -> None:
+        self.key, self.audio, self.push, self.frames = key, audio, push, len(mel)
+        self.cutter = cutter if cutter and self.frames > cutter.longest else None
+        self.mel = mel[:] if self.frames <= push else mel  # a short one is then not converted again for its cuts
+        # Its parts refer to it. Were it to refer to them, a cancelled call's audio would wait for a collection.
+        self._unjoined: deque[tuple[Utterance, list[int]]] = deque()
+        self._failed = False
+
+    def parts(self, call: Call, sampling: Sampling) -> Iterator["Part[Key]"]:
+        for bounds in self._bounds(call.timing.behind + call.timing.ahead):
+            if self._failed:
+                return
+            part = Part(self, call, sampling, bounds)
+            self._unjoined.append((part.utterance, bounds))
+            yield part
+
+    def settle(self) -> np.ndarray | VocoderError | None:
+        """Joins the parts that have ended, in order. Returns what the caller is to be given, once."""
+        while self._unjoined and self._unjoined[0][0].ended:
+            utterance, bounds = self._unjoined.popleft()
+            if utterance.error:
+                self._failed = True
+                self._unjoined.clear()
+                return utterance.error
+            if self.cutter:
+                self.cutter.join(self.audio, bounds, utterance.lead_ins)
+            if bounds[-1] == self.frames:
+                return self.audio
+        return None
+
+    def _bounds(self, context: int) -> Iterator[list[int]]:
+        """Of each part: as many segments as one push can hold with their context, and at least one."""
+        if not self.cutter:
+            yield [0, self.frames]
+        elif self.frames <= self.push:
+            yield [0, *self.cutter.cuts(self.mel), self.frames]
+        else:
+            bounds, most = [0], self.push - context - self.cutter.warm_up - self.cutter.overlap
+            for cut in itertools.chain(self.cutter.cuts(self.mel), [self.frames]):
+                if len(bounds) > 1 and cut - bounds[0] > most:
+                    yield bounds
+                    bounds = bounds[-1:]
+                bounds.append(cut)
+            yield bounds
+
+
+class Part(Generic[Key]):
+    """The utterance that speaks an item's segments between neighbouring `bounds`, which are frames."""
+
+    def __init__(self, item: Item[Key], call: Call, sampling: Sampling, bounds: list[int]) -> None:
+        self.item, self.bounds, timing = item, bounds, call.timing
+        self._next, self._stop = 0, item.frames  # the frames that have yet to be pushed
+        if item.cutter:
+            segments, lead_ins = item.cutter.segments(bounds, item.frames)
+            first, end = int(segments["first"][0]), int(segments["end"][-1])
+            self._next = max(first // timing.hop - timing.behind, 0)
+            self._stop = min(end // timing.hop + timing.ahead, item.frames)
+            self.utterance = Utterance(
+                call,
+                sampling,
+                audio=item.audio,
+                length=end,
+                segments=segments,
+                lead_ins=lead_ins,
+                first_frame=self._next,
+            )
+        else:
+            self.utterance = Utterance(call, sampling, audio=item.audio, length=len(item.audio))
+
+    def push(self) -> Utterance:
+        """Its next frames. It will ask for more while half of these are left."""
+        utterance, start = self.utterance, self._next
+        self._next = min(start + self.item.push, self._stop)
+        utterance.push(self.item.mel[start : self._next], last=self.is_pushed)
+        half_a_push = self.item.push * utterance.call.timing.hop // 2
+        utterance.wake_at(NEVER if self.is_pushed else utterance.feed.ready - half_a_push)
+        return utterance
+
+    @property
+    def is_pushed(self) -> bool:
+        return self._next == self._stop
+
+    def progress(self) -> int:
+        """Its share of the item's samples so far. Warm-ups and overlaps are work too, so they count in proportion."""
+        utterance, segments = self.utterance, self.utterance.segments
+        own = (self.bounds[-1] - self.bounds[0]) * utterance.call.timing.hop
+        if not (made := utterance.made - utterance.first) or not self.item.cutter:
+            return made
+        work = int((segments["end"] - segments["first"]).sum())
+        return own * made // work
