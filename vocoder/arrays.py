@@ -16,6 +16,8 @@ def is_tensor(values: Any) -> bool:
 
 def as_array(values: Any, what: str) -> np.ndarray:
     """Real numbers on the host. An array that is there already is not copied."""
+    if type(values) is np.ndarray and values.dtype.kind in "fiu":  # each of a stream's pieces comes through here
+        return values
     if isinstance(values, str | bytes | os.PathLike):
         raise InputError(f"{what} must be an array or a tensor, not text or a path; load the file first")
     try:

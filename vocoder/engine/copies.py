@@ -5,6 +5,7 @@ address, and indexing that array copies all the runs of bytes in one call, with 
 must know that each run lies inside an array, and must keep that array alive.
 """
 
+import ctypes
 import functools
 import os
 from collections.abc import Callable
@@ -21,7 +22,10 @@ _BLOCKS_A_THREAD, _MOST_THREADS = 8, 4  # one thread cannot take the page faults
 
 
 def address_of(array: np.ndarray) -> int:
-    return array.ctypes.data
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # this is faster than `array.ctypes`
+    except (TypeError, ValueError):  # it is read-only, or empty
+        return array.ctypes.data
 
 
 def gather(buffer: np.ndarray, addresses: np.ndarray, sizes: np.ndarray) -> None:

@@ -46,7 +46,8 @@ def sampling_for(
     require(0 <= seed < 1 << 64, f"a seed must be from 0 to 2**64 - 1, not {seed}")
     if temperature is None:
         temperature = model.network.sampler.temperature
-    check_number("temperature", temperature.item() if isinstance(temperature, np.generic) else temperature, 0, 100)
+    else:
+        check_number("temperature", temperature.item() if isinstance(temperature, np.generic) else temperature, 0, 100)
     return Sampling(seed, float(temperature), 0 if speaker is None else _speaker_index(model.speakers, speaker))
 
 

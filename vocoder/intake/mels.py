@@ -159,15 +159,16 @@ class Mel:
         self._reader.examine(self._frames)
         self._reader.judge(may_refuse=True)
         self.late = self._reader.late  # samples by which the model will speak it too late
+        conversion = self._reader.conversion
+        self._length = conversion.length(len(self._frames)) if conversion else len(self._frames)
 
     def __len__(self) -> int:
         """In the model's frames."""
-        conversion = self._reader.conversion
-        return conversion.length(len(self._frames)) if conversion else len(self._frames)
+        return self._length
 
     def __getitem__(self, frames: slice) -> np.ndarray:
         """[frames, bins], float32, C-contiguous and in the model's recipe. It may be a view of the caller's array."""
-        reader, (start, stop, _) = self._reader, frames.indices(len(self))
+        reader, (start, stop, _) = self._reader, frames.indices(self._length)
         if reader.conversion is None:
             return reader.block(self._frames[start:stop])
         result, step = np.empty((max(stop - start, 0), self._bins), np.float32), max(_BLOCK // self._bins, 1)

@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import weakref
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import numpy as np
 
 from vocoder.engine.options import Sampling
 from vocoder.errors import VocoderError
+from vocoder.scheduler.bell import Bell
 from vocoder.scheduler.listener import END, Listener, Need
 from vocoder.scheduler.scheduler import Scheduler
 from vocoder.scheduler.utterance import wake
@@ -24,7 +24,7 @@ class AsyncStream:
     """
 
     def __init__(self, scheduler: Scheduler, sampling: Sampling, rate: int, source: Any, **reading: Any) -> None:
-        self._bell = _Bell()
+        self._bell = Bell()
         self._listener = listener = Listener(scheduler, sampling, rate, reading, self._bell.ring)
         pieces = aiter(source) if hasattr(source, "__aiter__") else listener.open(source)
         self._source = _Source(pieces, listener)
@@ -38,8 +38,8 @@ class AsyncStream:
 
     async def __anext__(self) -> np.ndarray:
         try:
+            self._bell.attach()  # before the poll, or its news could come between the two
             while True:
-                rung = self._bell.listen()  # before the poll, or its news could come between the two
                 polled = self._listener.poll()
                 if isinstance(polled, np.ndarray):
                     return polled
@@ -48,7 +48,7 @@ class AsyncStream:
                 if polled is Need.NOTHING:
                     raise StopAsyncIteration
                 if not (polled is Need.PIECE and self._source.feed()):
-                    await rung.wait()
+                    await self._bell.next_ring()
         except asyncio.CancelledError:
             if self._looping and self._looping is asyncio.current_task():  # which may yet recover, as from a timeout
                 self._looping.add_done_callback(self._source.abandon)
@@ -73,13 +73,14 @@ class _Source:
     """A stream's pieces. Asynchronous ones are awaited in a task of their own, which outlives a timeout."""
 
     def __init__(self, pieces: AsyncIterator[Any] | Iterator[Any], listener: Listener) -> None:
-        self._pieces, self._listener = pieces, listener
+        self._pieces: Any = pieces
+        self._listener, self._is_plain = listener, isinstance(pieces, Iterator)
         self._next: asyncio.Future[Any] | None = None
         self.abandoned = False
 
     def feed(self) -> bool:
         """Gives the listener its next piece. If that has not come yet, returns False, and the bell will ring."""
-        if isinstance(self._pieces, Iterator):
+        if self._is_plain:
             self._listener.feed(next(self._pieces, END))
             return True
         if self._next is None:
@@ -108,46 +109,3 @@ class _Source:
         if not piece.cancelled():
             piece.exception()  # or asyncio would log one that came after the stream's end
         wake([self._listener.call])
-
-
-class _LoopWaker:
-    """Sets the events of all a loop's streams in one wake-up. Each costs a system call, and with that the GIL."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop, self._is_waking = loop, False
-        self.events: deque[asyncio.Event] = deque()
-
-    def wake(self) -> None:
-        if not self._is_waking:
-            self._is_waking = True
-            with contextlib.suppress(RuntimeError):  # the loop is closed
-                self.loop.call_soon_threadsafe(self._set_events)
-
-    def _set_events(self) -> None:
-        self._is_waking = False
-        while self.events:
-            self.events.popleft().set()
-
-
-_wakers: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, _LoopWaker] = weakref.WeakValueDictionary()
-
-
-class _Bell:
-    """Any thread may ring it."""
-
-    _waker: _LoopWaker | None = None
-
-    def listen(self) -> asyncio.Event:
-        loop = asyncio.get_running_loop()
-        if self._waker is None or self._waker.loop is not loop:
-            self._event = asyncio.Event()
-            self._waker = _wakers.setdefault(loop, _LoopWaker(loop))
-        self._event.clear()
-        return self._event
-
-    def ring(self) -> Callable[[], None] | None:
-        """It is heard once the result has been called."""
-        if not (waker := self._waker):
-            return None
-        waker.events.append(self._event)
-        return waker.wake

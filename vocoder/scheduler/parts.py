@@ -1,7 +1,6 @@
 """One mel of a batch, and the utterances that speak it. A long mel is never converted whole."""
 
 import itertools
-from collections import deque
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
@@ -11,7 +10,7 @@ from vocoder.engine.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.intake.mels import Mel
 from vocoder.scheduler.segments import Cutter
-from vocoder.scheduler.utterance import NEVER, Call, Utterance
+from vocoder.scheduler.utterance import Call, Utterance
 
 Key = TypeVar("Key")
 
@@ -24,7 +23,7 @@ class Item(Generic[Key]):
         self.cutter = cutter if cutter and self.frames > cutter.longest else None
         self.mel = mel[:] if self.frames <= push else mel  # a short one is then not converted again for its cuts
         # Its parts refer to it. Were it to refer to them, a cancelled call's audio would wait for a collection.
-        self._unjoined: deque[tuple[Utterance, list[int]]] = deque()
+        self._unjoined: list[tuple[Utterance, list[int]]] = []
         self._failed = False
 
     def parts(self, call: Call, sampling: Sampling) -> Iterator["Part[Key]"]:
@@ -38,7 +37,7 @@ class Item(Generic[Key]):
     def settle(self) -> np.ndarray | VocoderError | None:
         """Joins the parts that have ended, in order. Returns what the caller is to be given, once."""
         while self._unjoined and self._unjoined[0][0].ended:
-            utterance, bounds = self._unjoined.popleft()
+            utterance, bounds = self._unjoined.pop(0)
             if utterance.error:
                 self._failed = True
                 self._unjoined.clear()
@@ -93,8 +92,8 @@ class Part(Generic[Key]):
         utterance, start = self.utterance, self._next
         self._next = min(start + self.item.push, self._stop)
         utterance.push(self.item.mel[start : self._next], last=self.is_pushed)
-        half_a_push = self.item.push * utterance.call.timing.hop // 2
-        utterance.wake_at(NEVER if self.is_pushed else utterance.feed.ready - half_a_push)
+        if not self.is_pushed:
+            utterance.wake_at(utterance.feed.ready - self.item.push * utterance.call.timing.hop // 2)
         return utterance
 
     @property

@@ -17,6 +17,8 @@ from vocoder.model.limits import check_integer
 from vocoder.scheduler.rounds import Rounds
 from vocoder.scheduler.utterance import Call, Utterance
 
+_forks = 0  # that lie behind this process. Asking for its id would cost a stream a system call at every poll
+
 
 class Status(NamedTuple):
     running: int  # utterances that hold a slot
@@ -32,7 +34,7 @@ class Scheduler:
         self.model, self.device, self.precision = backend.model, backend.device, backend.precision
         self.cpu_kernel = backend.cpu_kernel
         self.description, self.slots, self.timing = backend.description, backend.slots, Timing.of(backend.model)
-        self._process, self._rounds = os.getpid(), Rounds(backend, self.timing)
+        self._forks, self._rounds = _forks, Rounds(backend, self.timing)
         self._calls: set[Call] = set()
         self._rounds.start()
         weakref.finalize(self, self._rounds.stop).atexit = False
@@ -98,7 +100,7 @@ class Scheduler:
         return len(self._calls) - (call in self._calls)
 
     def check(self, call: Call | None = None) -> None:
-        if os.getpid() != self._process:
+        if self._forks != _forks:
             raise VocoderError("this engine was loaded before a fork; load it in the child, or start that by spawn")
         if self._rounds.stopped:
             if self._rounds.exiting and threading.current_thread().daemon:
@@ -113,6 +115,15 @@ class Scheduler:
         self._rounds.stop()
         if threading.current_thread() is not self._rounds:  # where a collection may run a caller's __del__
             self._rounds.join()
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_count_fork)
 
 
 def _stop_at_exit() -> None:
