@@ -24,14 +24,14 @@ class Limiter:
         self._cut = 0  # what earlier peaks still take from the first held sample
 
     def push(self, chunk: np.ndarray) -> np.ndarray:
-        audio = np.concatenate([self._held, chunk])
+        audio = np.concatenate([self._held, chunk]) if len(self._held) else chunk
         return self._give(audio, max(len(audio) - self._lookahead, 0))
 
     def finish(self) -> np.ndarray:
         return self._give(self._held, len(self._held))
 
     def _give(self, audio: np.ndarray, count: int) -> np.ndarray:
-        self._held = audio[count:]
+        self._held = audio[count:].copy()
         if not count or (not self._cut and audio.min() >= -1 and audio.max() <= 1):
             return audio[:count]
         needed = np.ceil(_UNIT * (1 - 1 / np.maximum(np.abs(audio), 1, dtype=np.float64))).astype(np.int64)

@@ -12,6 +12,7 @@ from vocoder.audio.writing import FORMATS
 from vocoder.cli import options
 from vocoder.cli.messages import Progress, announce, report, say
 from vocoder.cli.speaking import add_parallel_option, open_voice, speaking_options
+from vocoder.corpus.ahead import ReadAhead
 from vocoder.corpus.joined import Joined
 from vocoder.corpus.mels import Mels
 from vocoder.corpus.running import Speaking, speak
@@ -73,8 +74,8 @@ def _write_files(args: argparse.Namespace, mels: Mels, speaking: Speaking, progr
     lengths, work = [job.frames * mels.model.hop for job in jobs], mels.load(jobs)
     # The engine, which may have to compile, is opened only if there is something for it to do.
     if first := list(itertools.islice(work, 1)):
-        with open_voice(args, mels.model, lengths) as voice:
-            work = itertools.chain(first, work)
+        with ReadAhead(work, mels.model.bins) as rest, open_voice(args, mels.model, lengths) as voice:
+            work = itertools.chain(first, rest)
             speak(voice, work, speaking, writing, mels.tally, announce, progress.expect(sum(lengths)))
 
 

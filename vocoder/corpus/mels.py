@@ -1,6 +1,5 @@
 """The mels of a run. They are surveyed by their headers first, and then read one by one, so memory stays flat."""
 
-import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator
@@ -15,13 +14,14 @@ from vocoder.corpus.tally import Tally
 from vocoder.corpus.targets import Job
 from vocoder.errors import InputError, VocoderError
 from vocoder.files import identity
-from vocoder.intake.arrays import FRAMES_FIRST, usual_layout
+from vocoder.intake.arrays import FRAMES_FIRST, as_block, usual_layout
 from vocoder.intake.mels import Mel, MelStream
 from vocoder.model import Model
 
 # In a folder, a file so named must be readable. One of any other name counts if its first bytes are sure to be these.
 SUFFIXES = (".npy", ".npz", ".pt", ".h5", ".hdf5", ".ark", ".pkl")
 _KINDS = ("npy", "npz", "torch", "hdf5", "kaldi", "pickle")
+_SHORT_VALUES = 1 << 18
 
 
 class Mels:
@@ -31,7 +31,6 @@ class Mels:
         MelStream(model, layout=options.layout, recipe=options.recipe, stats=options.stats)  # refuses bad ones, once
         self.model, self.options, self.tally, self._analyses = model, options, tally, analyses
         self._files = MelFiles(model, options, analyses=analyses)
-        self._check = functools.partial(Mel, model, layout=FRAMES_FIRST, recipe=options.recipe, stats=options.stats)
         self._no_mel = f"no mel of {self._files.bins} bins" + " that --key names" * bool(options.keys)
 
     def survey(self, names: Iterable[str]) -> list[Job]:
@@ -58,6 +57,11 @@ class Mels:
 
     def close(self) -> None:
         self._files.close()
+
+    def _check(self, frames: np.ndarray) -> Mel:
+        """A short one is laid out for the engine now, while it is in the cache and the engine may still be opening."""
+        values = as_block(frames) if frames.size <= _SHORT_VALUES else frames
+        return Mel(self.model, values, layout=FRAMES_FIRST, recipe=self.options.recipe, stats=self.options.stats)
 
     def _next_frames(self, saved: Iterator[SavedMel], job: Job) -> np.ndarray:
         for mel in saved:

@@ -1,6 +1,7 @@
 """Makes the results of a run's jobs, a file for each."""
 
 import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +20,7 @@ from vocoder.results import claim, make_room
 from vocoder.vocoder import Vocoder
 
 Made = TypeVar("Made")
-_WRITERS = 4  # threads
+_WRITERS = 8  # threads. They convert and write with the GIL released
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,9 +49,13 @@ def speak(
 
 
 def with_room(work: Iterable[tuple[Job, Made]], tally: Tally) -> Iterator[tuple[Job, Made]]:
+    writable = set()
     for job, value in work:
         try:
-            make_room(job.target)
+            if (folder := os.path.dirname(job.target) or os.curdir) not in writable:
+                make_room(job.target)
+                if os.access(folder, os.W_OK):
+                    writable.add(folder)
         except VocoderError as error:
             tally.fail(error)
         else:
@@ -78,7 +83,7 @@ def write_each(
     def settle(most_left: int) -> None:
         while pending and (len(pending) > most_left or pending[0][1].done()):
             job, outcome = pending.popleft()
-            with tally.about(job):
+            with tally.catching(job):
                 outcome.result()
 
     with ThreadPoolExecutor(_WRITERS) as writers:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -19,24 +20,38 @@ class Tally:
     def __init__(self, report: Callable[[VocoderError], object]) -> None:
         self.status, self._report = 0, report
         self._left_out: dict[str, list[str]] = {}
+        self._failing = threading.Lock()
 
     def fail(self, error: VocoderError) -> None:
-        self._report(error)
-        self.status = min(self.status or 2, 2 if isinstance(error, InputError) else 1)  # a failure outranks bad input
+        """Any thread may call it. A failure's status outranks that of bad input."""
+        with self._failing:
+            self._report(error)
+            self.status = min(self.status or 2, 2 if isinstance(error, InputError) else 1)
 
     @contextlib.contextmanager
     def about(self, name: object) -> Iterator[None]:
-        """Errors and warnings in the block name the file. An error ends only the block, unless the disk is full."""
-        show = warnings.showwarning
-        warnings.showwarning = lambda message, *rest, **more: show(_about(name, message), *rest, **more)
+        """As `catching`, and this thread's warnings name the file too. Only one thread at a time may use it."""
+        show, thread = warnings.showwarning, threading.get_ident()
+
+        def show_named(message: Any, *rest: Any, **more: Any) -> None:
+            show(_about(name, message) if threading.get_ident() == thread else message, *rest, **more)
+
+        warnings.showwarning = show_named
+        try:
+            with self.catching(name):
+                yield
+        finally:
+            warnings.showwarning = show
+
+    @contextlib.contextmanager
+    def catching(self, name: object) -> Iterator[None]:
+        """An error in the block names the file. It ends only the block, unless the disk is full."""
         try:
             yield
         except VocoderError as error:
             if getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 raise
             self.fail(type(error)(_about(name, error)))
-        finally:
-            warnings.showwarning = show
 
     def attempt(self, key: Key, make: Callable[..., Made], *arguments: Any) -> list[tuple[Key, Made]]:
         """The key with what `make` returns, or nothing if that fails."""

@@ -55,7 +55,7 @@ class _Reader:
         self.orientation = Orientation(model, self.bins, layout)
         self.frames, self._evidence = 0, Evidence()
         self._floored = self._padded = self._warned = False
-        self._put_off: list[np.ndarray] = []  # frames that are not in the evidence yet
+        self._put_off: list[bytes] = []  # frames that are not in the evidence yet
         self.frames_put_off = 0
 
     def examine(self, frames: np.ndarray, *, put_off: bool = False) -> None:
@@ -78,7 +78,7 @@ class _Reader:
             if self._source and len(block):
                 self._floored |= least < self._suspect
                 if put_off and len(frames) < _PUT_OFF:
-                    self._put_off.append(block.copy())
+                    self._put_off.append(block.tobytes())
                 else:
                     self._add_evidence(block, least, most)
         self.frames += len(frames)
@@ -92,7 +92,7 @@ class _Reader:
     def judge(self, may_refuse: bool) -> None:
         """Refuses, or warns at most once."""
         if self._put_off:
-            block = np.concatenate(self._put_off)
+            block = np.frombuffer(b"".join(self._put_off), np.float32).reshape(-1, self.bins)
             self._add_evidence(block, *_extremes(block))
         self._put_off, self.frames_put_off = [], 0
         if not (self._source and self._evidence.count) or (self._warned and not may_refuse):

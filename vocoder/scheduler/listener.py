@@ -119,12 +119,14 @@ class Listener:
         chunk must itself outlast the wait for the second, which other calls lengthen. A crowd that has fallen behind
         is not woken more often, or it would never catch up.
         """
-        others = self.scheduler.others(self.call)
-        if self._given:
-            in_hand = (self._dry_at - time.perf_counter()) * self._model.sample_rate
-            samples = min(max(in_hand, _LEAD_FOR_EACH * others), _PUSH) / 2
+        for_others = _LEAD_FOR_EACH * self.scheduler.others(self.call)
+        if not self._given:
+            samples: float = _LEAD + for_others if for_others else 0
+        elif self._utterance.feed.ready - self._given <= for_others:
+            samples = for_others  # so it is woken once, when all of its piece has been spoken
         else:
-            samples = _LEAD + _LEAD_FOR_EACH * others if others else 0
+            in_hand = (self._dry_at - time.perf_counter()) * self._model.sample_rate
+            samples = min(max(in_hand, for_others), _PUSH) / 2
         return max(int(samples), self._hop)
 
     def _may_push(self) -> bool:

@@ -10,18 +10,20 @@ from vocoder.scheduler.utterance import Call
 
 
 class Aim(NamedTuple):
-    """What a round should last. Seconds are added for each task, so that the host's few microseconds stay small."""
+    """What a round should last. Seconds are added for each task, so that the host's copies stay a small part of it."""
 
     seconds: float
     for_each: float
 
 
 STREAMING = Aim(0.003, 25e-6)  # while a stream is open
-SHARED = Aim(0.010, 5e-6)  # while utterances come and go: each waits for a round's end, or leaves its slot idle to it
+SHARED = Aim(0.010, 5e-6)  # while utterances come and go, since a slot changes hands only between rounds
 ALONE = Aim(0.050, 50e-6)
 
+# A crowd of streams needs the GIL for its pieces, and starts on a longer lead. It gains nothing from short rounds.
+_FOR_EACH_CALL = 10e-6  # seconds
 _COMPANY = 1.0  # seconds after two calls last met, during which more are expected
-_CROWD = 128  # tasks, from which the host's share of a round is worth hiding at any price in delay
+_CROWD = 128  # tasks, from which rounds always overlap, since the host's share then matters more than the delay
 _SHORTEST = 256  # samples, unless that would last more than `_LONGEST`
 _LONGEST = 0.25  # close() waits for a round, and a large model on a CPU takes seconds over a frame
 _PROBE = 32  # steps, before anything has been measured
@@ -38,7 +40,7 @@ class Pace:
         if len(calls) > 1:
             self._company_until = time.perf_counter() + _COMPANY
         if any(call.live for call in calls):
-            return STREAMING
+            return Aim(STREAMING.seconds + _FOR_EACH_CALL * (len(calls) - 1), STREAMING.for_each)
         return SHARED if queue or time.perf_counter() < self._company_until else ALONE
 
     def may_overlap(self, calls: Collection[Call], tasks: int) -> bool:

@@ -140,7 +140,7 @@ class Utterance:
         if len(held):
             spoken = (max(self.made, self.reached) - origin) // timing.hop
             spent = max(spoken - timing.behind, 0)
-            mel, origin = np.concatenate([held[spent:], frames]), origin + spent * timing.hop
+            mel, origin = _joined(held[spent:], frames), origin + spent * timing.hop
         else:
             mel = frames if last else frames.copy()
         speakable = len(mel) if last else len(mel) - timing.ahead
@@ -164,6 +164,11 @@ class Utterance:
         """Rounds that have begun may still write to its audio, so `made` stays where it is."""
         self._valid, self.reached = self.made, sample
         self.error = error
+
+
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Unlike NumPy's copies this keeps the GIL, which a crowd of streams would hand back and forth."""
+    return np.frombuffer(bytearray().join([first.data, second.data]), np.float32).reshape(-1, first.shape[1])
 
 
 def frames_in(model: Model, samples: int) -> int:
