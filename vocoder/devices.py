@@ -1,4 +1,4 @@
-"""Picks the engine for a device's name."""
+"""Opens the engine for a device's name."""
 
 import logging
 import threading
@@ -9,11 +9,39 @@ from vocoder.cuda.presence import gpu_present, start_context
 from vocoder.engine.backend import Backend
 from vocoder.engine.int8_reference import reference_for
 from vocoder.engine.options import check_options
-from vocoder.errors import VocoderError, VocoderWarning
+from vocoder.errors import VocoderError, VocoderWarning, require
 from vocoder.model import Model
+from vocoder.model.load import ModelSource, load_model
 from vocoder.scheduler.engine import Engine
 
 log = logging.getLogger("vocoder")
+
+
+class PersistentWaveNet(Engine):
+    """Allocates every buffer, loads the weights and copies them to the GPU. It allocates nothing there afterwards.
+
+    `model_or_path` is a model, its file, a shipped voice's name or a folder of nv-wavenet's binaries.
+    The last three options say what such a folder cannot.
+    """
+
+    def __init__(
+        self,
+        model_or_path: ModelSource = None,
+        *,
+        device: str = "cuda",
+        precision: str = "auto",
+        max_streams: int | None = None,
+        max_dilation: int | None = None,
+        embed_tanh: bool | None = None,
+        sample_rate: int | None = None,
+    ) -> None:
+        from vocoder.cuda.backend import CudaBackend  # a run on the CPU need not wait for these
+        from vocoder.cuda.driver import open_gpu
+
+        check_options(device, precision, max_streams)
+        require(device not in ("cpu", "reference"), f"PersistentWaveNet needs a GPU; Vocoder.load takes {device!r}")
+        model = load_model(model_or_path, max_dilation=max_dilation, embed_tanh=embed_tanh, sample_rate=sample_rate)
+        super().__init__(CudaBackend(model, open_gpu(device), precision, max_streams))
 
 
 def open_engine(
@@ -60,8 +88,6 @@ def streams_for(model: Model, device: str, precision: str, utterances: int, samp
 
 
 def _gpu_engine(model: Model, device: str, precision: str, max_streams: int | None) -> Engine:
-    from vocoder.cuda import PersistentWaveNet
-
     return PersistentWaveNet(model, device=device, precision=precision, max_streams=max_streams)
 
 

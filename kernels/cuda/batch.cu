@@ -1,7 +1,7 @@
-// The batch kernel: for thousands of streams, or a GPU too small for a ring. Float16, on the tensor cores.
+// The batch kernel: for thousands of tasks, or a GPU too small for a ring. Float16, on the tensor cores.
 //
-// A block owns GROUPS groups of 8 streams, and waits for no other block. Every weight passes from L2 through its
-// registers once a step and serves all its streams, so the kernel runs as fast as L2 can feed one SM. To keep that flow
+// A block owns GROUPS groups of 8 tasks, and waits for no other block. Every weight passes from L2 through its
+// registers once a step and serves all its tasks, so the kernel runs as fast as L2 can feed one SM. To keep that flow
 // unbroken, a register that has been used is at once reloaded with the next layer's weights.
 //
 // Four warps compute the gates. The other four keep the residual and skip sums in registers, and move the histories.
@@ -14,13 +14,13 @@
 #include "layer.cuh"
 #include "sampling.cuh"
 
-constexpr int WARPS = THREADS / 32, ROLE_WARPS = WARPS / 2, STREAMS = GROUPS * GROUP;
+constexpr int WARPS = THREADS / 32, ROLE_WARPS = WARPS / 2, TASKS = GROUPS * GROUP;
 constexpr int GATE_TILES = H / 16 / ROLE_WARPS, RESIDUAL_TILES = R / 16 / ROLE_WARPS, SKIP_TILES = S / 16 / ROLE_WARPS;
 constexpr int HIDDEN_TILES = M / 16 / WARPS, OUTPUT_TILES = O / 16 / WARPS;
-constexpr int MOVERS = 4;  // threads that move one stream's vectors
+constexpr int MOVERS = 4;  // threads that move one task's vectors
 
-static_assert(WARPS == GROUP, "a warp draws one stream of each group");
-static_assert(STREAMS * MOVERS <= ROLE_WARPS * 32, "the sum warps must have movers for every stream");
+static_assert(WARPS == GROUP, "a warp draws one task of each group");
+static_assert(TASKS * MOVERS <= ROLE_WARPS * 32, "the sum warps must have movers for every task");
 static_assert(H % 64 == 0 && R % 64 == 0 && S % 64 == 0 && M % 128 == 0 && O % 128 == 0 && C % 32 == 0,
               "every warp must have the same number of whole tiles");
 
@@ -35,7 +35,7 @@ struct Memory {
     Batch<S / 2> rectified;
     Batch<O> outputs;
   };
-  // Here, because a load from L2 would queue behind a whole layer of weights.
+  // The biases are kept here, because a load from L2 would queue behind a whole layer of weights.
   float gate_bias[L][2 * H], residual_bias[L][R], skip_bias[S];
 };
 static_assert(sizeof(Memory) <= SHARED_BYTES, "the plan is short of room");
@@ -68,7 +68,7 @@ template <int TILES, int STRIDE, int CHUNKS, int HELD, int COLUMNS = 32 * CHUNKS
     auto step = [&](int chunk, const uint4(&weights)[TILES][2]) {
 #pragma unroll
       for (int group = 0; group < GROUPS; group++) {
-        uint4 b = ((const uint4*)x[group][input_stream()])[4 * chunk + lane_index() % 4];
+        uint4 b = ((const uint4*)x[group][input_task()])[4 * chunk + lane_index() % 4];
 #pragma unroll
         for (int i = 0; i < TILES; i++) mma(sums[group][i].at, weights[i][0], b.x, b.y);
 #pragma unroll
@@ -100,37 +100,37 @@ template <int TILES, typename Take> DEVICE void each_output(Take take) {
   for (int n = 0; n < GROUPS * 2 * TILES; n++) take(n / (2 * TILES), n / TILES % 2, n % TILES);
 }
 
-template <int WORDS> DEVICE u32* vector_of(Batch<WORDS>& batch, int stream) {
-  return batch[stream / GROUP][stream % GROUP];
+template <int WORDS> DEVICE u32* vector_of(Batch<WORDS>& batch, int task) {
+  return batch[task / GROUP][task % GROUP];
 }
 
-// A block's streams. One whose steps are done keeps its column, and nothing that is computed there is stored.
+// A block's tasks. One whose steps are done keeps its column, and nothing that is computed there is stored.
 struct Block {
   const Launch& launch;
   Memory& memory;
   int first, count;
 
-  DEVICE int steps_of(int stream) const { return stream < count ? __ldg(&launch.streams[first + stream].steps) : 0; }
-  DEVICE Slot& slot_of(int stream) const { return launch.slots[__ldg(&launch.streams[first + stream].slot)]; }
+  DEVICE int steps_of(int task) const { return task < count ? __ldg(&launch.tasks[first + task].steps) : 0; }
+  DEVICE Slot& slot_of(int task) const { return launch.slots[__ldg(&launch.tasks[first + task].slot)]; }
 };
 
-// One thread's share of moving a stream's vectors between shared and global memory. Only the sum warps have any.
+// One thread's share of moving a task's vectors between shared and global memory. Only the sum warps have any.
 struct Mover {
   Memory& memory;
-  int stream = threadIdx.x / MOVERS - ROLE_WARPS * 32 / MOVERS, part = threadIdx.x % MOVERS, steps;
+  int task = threadIdx.x / MOVERS - ROLE_WARPS * 32 / MOVERS, part = threadIdx.x % MOVERS, steps;
   Slot* slot;
   u64 position;
 
   DEVICE explicit Mover(const Block& block)
       : memory(block.memory),
-        steps(stream < 0 ? 0 : block.steps_of(stream)),
-        slot(&block.slot_of(steps ? stream : 0)),
-        position(steps ? block.launch.streams[block.first + stream].position : 0) {}
+        steps(task < 0 ? 0 : block.steps_of(task)),
+        slot(&block.slot_of(steps ? task : 0)),
+        position(steps ? block.launch.tasks[block.first + task].position : 0) {}
 
   template <int WORDS> DEVICE void fetch(Batch<WORDS>& to, const Half* from) const {
 #pragma unroll
     for (int i = 0; i < WORDS / 4; i += MOVERS)
-      start_copy((uint4*)vector_of(to, stream) + i + part, (const uint4*)from + i + part);
+      start_copy((uint4*)vector_of(to, task) + i + part, (const uint4*)from + i + part);
   }
 
   DEVICE void fetch_older(int layer, int t) const {
@@ -143,7 +143,7 @@ struct Mover {
   }
 
   DEVICE void fetch_for_step(const Block& block, int t) const {
-    if (t < steps) fetch(memory.conditioning, block.launch.conditioning_at(block.first + stream, t));
+    if (t < steps) fetch(memory.conditioning, block.launch.conditioning_at(block.first + task, t));
     fetch_older(0, t), fetch_older(1, t);
   }
 
@@ -152,8 +152,8 @@ struct Mover {
     History history(*slot, position + t, layer);
 #pragma unroll
     for (int i = 0; i < R / 8; i += MOVERS) {
-      uint4 x = ((const uint4*)vector_of(memory.x, stream))[i + part];
-      if (any_overflowed(x)) block.launch.failed[block.first + stream] = 1;
+      uint4 x = ((const uint4*)vector_of(memory.x, task))[i + part];
+      if (any_overflowed(x)) block.launch.failed[block.first + task] = 1;
       if (K > 1) ((uint4*)history.tap(0))[i + part] = x;
     }
     capture(slot->input[layer], memory.x, t);
@@ -161,7 +161,7 @@ struct Mover {
 
   template <int WORDS> DEVICE void capture(float* to, Batch<WORDS>& from, int t) const {
 #pragma unroll 1
-    for (int i = part; t == steps - 1 && i < WORDS; i += MOVERS) ((float2*)to)[i] = unpack(vector_of(from, stream)[i]);
+    for (int i = part; t == steps - 1 && i < WORDS; i += MOVERS) ((float2*)to)[i] = unpack(vector_of(from, task)[i]);
   }
 };
 
@@ -184,8 +184,8 @@ DEVICE void run_gates(const Block& block, int t) {
       taps[k].apply(a, memory.older[layer % 2][k], layer * K + k, (layer + 1) * K + k, more);
     if (HAS_OWN_BIAS)
       each_output<2 * GATE_TILES>([&](int group, int which, int i) {
-        if (int stream = group * GROUP + output_stream(which); t < block.steps_of(stream))
-          a[group][i].add(which, own_bias(block.launch, block.first + stream, t, layer, i / GATE_TILES,
+        if (int task = group * GROUP + output_task(which); t < block.steps_of(task))
+          a[group][i].add(which, own_bias(block.launch, block.first + task, t, layer, i / GATE_TILES,
                                           condition.tile(i % GATE_TILES)));
       });
     block_sync();
@@ -193,7 +193,7 @@ DEVICE void run_gates(const Block& block, int t) {
     taps[K - 1].apply(a, memory.x, layer * K + K - 1, (layer + 2) * K - 1, more);
     each_output<GATE_TILES>([&](int group, int which, int i) {
       float2 first = a[group][i].pair(which), second = a[group][GATE_TILES + i].pair(which);
-      memory.h[layer % 2][group][output_stream(which)][output_word(condition.tile(i))] =
+      memory.h[layer % 2][group][output_task(which)][output_word(condition.tile(i))] =
           pack(gate(first.x, second.x), gate(first.y, second.y));
     });
     block_sync();
@@ -207,7 +207,7 @@ DEVICE void run_sums(const Block& block, const Mover& mover, int t) {
   Streamed<SKIP_TILES, ROLE_WARPS, H / 32, SKIP_HELD> skip;
   residual.begin(weights.residual, 0), skip.begin(weights.skip, 0);
   auto x_word = [&](int group, int which, int i) -> u32& {
-    return memory.x[group][output_stream(which)][output_word(residual.tile(i))];
+    return memory.x[group][output_task(which)][output_word(residual.tile(i))];
   };
   float2 x[GROUPS][2][RESIDUAL_TILES];
   Sums sums[GROUPS][SKIP_TILES];
@@ -239,15 +239,15 @@ DEVICE void run_sums(const Block& block, const Mover& mover, int t) {
   }
 
   each_output<SKIP_TILES>([&](int group, int which, int i) {
-    memory.rectified[group][output_stream(which)][output_word(skip.tile(i))] = rectify(sums[group][i].pair(which));
+    memory.rectified[group][output_task(which)][output_word(skip.tile(i))] = rectify(sums[group][i].pair(which));
   });
   if (!warp_max(t == block.steps_of(lane_index()) - 1)) return;
   each_output<SKIP_TILES>([&](int group, int which, int i) {
-    if (int stream = group * GROUP + output_stream(which); t == block.steps_of(stream) - 1)
-      ((float2*)block.slot_of(stream).skip)[output_word(skip.tile(i))] = sums[group][i].pair(which);
+    if (int task = group * GROUP + output_task(which); t == block.steps_of(task) - 1)
+      ((float2*)block.slot_of(task).skip)[output_word(skip.tile(i))] = sums[group][i].pair(which);
   });
   for (int i = mover.part; t == mover.steps - 1 && i < CONDITIONING; i += MOVERS)
-    mover.slot->conditioning[i] = to_float(block.launch.conditioning_at(block.first + mover.stream, t)[i]);
+    mover.slot->conditioning[i] = to_float(block.launch.conditioning_at(block.first + mover.task, t)[i]);
 }
 
 // One product of the head. Its weights are fetched before the barrier that its input waits for.
@@ -260,16 +260,16 @@ DEVICE void dense(const Half* weights, const float* bias, Batch<WORDS>& in, Put 
   __syncthreads();
   matrix.apply(sums, in, 0);
   each_output<TILES>([&](int group, int which, int i) {
-    put(group, output_stream(which), output_word(matrix.tile(i)), sums[group][i].pair(which));
+    put(group, output_task(which), output_word(matrix.tile(i)), sums[group][i].pair(which));
   });
 }
 
-// Warp w draws stream w of every group. Its lanes take turns at those streams for what one thread can do.
-constexpr int LANES_A_STREAM = 32 / GROUPS;
-DEVICE int drawn_stream() { return lane_index() % GROUPS * GROUP + warp_index(); }
+// Warp w draws task w of every group. Its lanes take turns at those tasks for what one thread can do.
+constexpr int LANES_A_TASK = 32 / GROUPS;
+DEVICE int drawn_task() { return lane_index() % GROUPS * GROUP + warp_index(); }
 DEVICE int drawn_part() { return lane_index() / GROUPS; }
 
-// The samples of the lane's stream. Each lane has the dice of band drawn_part() % B.
+// The samples of the lane's task. Each lane has the dice of band drawn_part() % B.
 DEVICE Samples draw_own(Memory& memory, Dice dice) {
   u32 drawn = 0;
   if constexpr (SAMPLER == SOFTMAX) {
@@ -279,34 +279,34 @@ DEVICE Samples draw_own(Memory& memory, Dice dice) {
       if (lane_index() % GROUPS == group) drawn = sample;
     }
   } else {
-    drawn = draw_scalar((const float*)vector_of(memory.outputs, drawn_stream()), drawn_part() % B, dice);
+    drawn = draw_scalar((const float*)vector_of(memory.outputs, drawn_task()), drawn_part() % B, dice);
   }
   return from_lanes(dice.unless_forced(drawn), lane_index() % GROUPS, GROUPS);
 }
 
 DEVICE void embed(const Block& block, const Recent& recent) {
 #pragma unroll 4
-  for (int i = drawn_part(); i < R / 2; i += LANES_A_STREAM) {
+  for (int i = drawn_part(); i < R / 2; i += LANES_A_TASK) {
     float2 x = recent.embed(block.launch.weights, i);
-    vector_of(block.memory.x, drawn_stream())[i] = pack(x.x, x.y);
+    vector_of(block.memory.x, drawn_task())[i] = pack(x.x, x.y);
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch launch) {
   const Weights& weights = launch.weights;
   Memory& memory = *(Memory*)dynamic_shared_memory();
-  int first = blockIdx.x * STREAMS;
-  Block block = {launch, memory, first, min(launch.count - first, STREAMS)};
+  int first = blockIdx.x * TASKS;
+  Block block = {launch, memory, first, min(launch.count - first, TASKS)};
   Mover mover(block);
   int steps = warp_max(block.steps_of(lane_index()));
-  int own_steps = drawn_part() < LANES_A_STREAM ? block.steps_of(drawn_stream()) : 0;
+  int own_steps = drawn_part() < LANES_A_TASK ? block.steps_of(drawn_task()) : 0;
 
   copy_as_block((float*)memory.gate_bias, weights.gate_bias, L * 2 * H);
   copy_as_block((float*)memory.residual_bias, weights.residual_bias, L * R);
   for (int i = threadIdx.x; i < S; i += THREADS)
     memory.skip_bias[i] = reduce<L>([&](int layer) { return weights.skip_bias[layer * S + i]; }, Add());
   mover.fetch_for_step(block, 0);
-  if (own_steps) embed(block, Recent(block.slot_of(drawn_stream())));
+  if (own_steps) embed(block, Recent(block.slot_of(drawn_task())));
 
   for (int t = 0; t < steps; t++) {
     await_copies<0>();
@@ -317,17 +317,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
 
     dense<HIDDEN_TILES, HIDDEN_HELD>(
         weights.hidden, weights.hidden_bias, memory.rectified,
-        [&](int group, int stream, int at, float2 pair) { memory.hidden[group][stream][at] = rectify(pair); });
+        [&](int group, int task, int at, float2 pair) { memory.hidden[group][task][at] = rectify(pair); });
     dense<OUTPUT_TILES, OUTPUT_HELD>(
         weights.output, weights.output_bias, memory.hidden,
-        [&](int group, int stream, int at, float2 pair) { ((float2*)memory.outputs[group][stream])[at] = pair; });
-    Step step(launch, first + (own_steps ? drawn_stream() : 0), t);
+        [&](int group, int task, int at, float2 pair) { ((float2*)memory.outputs[group][task])[at] = pair; });
+    Step step(launch, first + (own_steps ? drawn_task() : 0), t);
     Dice dice = Dice::roll(launch, step.index, t, drawn_part() % B);
     __syncthreads();
 
     step.recent.push(draw_own(memory, dice));
     if (t >= own_steps) continue;
     embed(block, step.recent);
-    step.finish<LANES_A_STREAM>((const float*)vector_of(memory.outputs, drawn_stream()), drawn_part());
+    step.finish<LANES_A_TASK>((const float*)vector_of(memory.outputs, drawn_task()), drawn_part());
   }
 }

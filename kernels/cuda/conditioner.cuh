@@ -1,6 +1,6 @@
-// One stage of the conditioner, for every stream of a launch.
+// One stage of the conditioner, for every task of a launch.
 //
-// A row is one input step of one stream, and a column is a step of the unfolding and an output channel. Only the rows
+// A row is one input step of one task, and a column is a step of the unfolding and an output channel. Only the rows
 // that the launch's steps depend on are computed. Each value is summed in one fixed order, so it does not depend on
 // where the utterance was cut, or on which rows lie beside it.
 #pragma once
@@ -9,29 +9,29 @@
 enum StageActivation { NONE, RELU, GELU };
 
 struct Stage {
-  const Stream* streams;
+  const Task* tasks;
   int* failed;
   const float* weight;  // [taps][inputs / groups][unfold * outputs]
   const float* bias;
-  const float* input;  // [frame][rate][inputs], the streams' frames end to end
+  const float* input;  // [frame][rate][inputs], the tasks' frames end to end
   void* output;        // the same for the next stage; from the last, Launch::conditioning
   int inputs, outputs, taps, left, unfold, groups, replicate, activation, residual;
   float slope;
   int rate, samples;  // rows a frame, and samples a row
   int back, forward;  // rows that later stages need, before the first sample's and after the last's
-  int count, rows;    // streams, and the most rows that any needs
+  int count, rows;    // tasks, and the most rows that any needs
   int span;           // the launch's span in the last stage, 0 in the others
 
   DEVICE int columns() const { return unfold * outputs; }
 };
 
-// One stream's part in a stage.
+// One task's part in a stage.
 struct Rows {
-  int stream, begin, end, length, offset, wanted;
-  size_t earlier;  // rows of the streams before it
+  int task, begin, end, length, offset, wanted;
+  size_t earlier;  // rows of the tasks before it
 
-  DEVICE Rows(const Stage& stage, int index) : stream(index) {
-    const Stream& own = stage.streams[index];
+  DEVICE Rows(const Stage& stage, int index) : task(index) {
+    const Task& own = stage.tasks[index];
     offset = own.offset, wanted = own.flags & PRIMING ? 1 : own.steps;
     length = own.frames * stage.rate, earlier = (size_t)own.first_frame * stage.rate;
     begin = max(offset / stage.samples - stage.back, 0);
@@ -63,14 +63,14 @@ struct Rows {
       bool finite = true;
 #pragma unroll
       for (int c = 0; c < WIDTH; c++) assign(stored.at[c], y.at[c]), finite &= is_finite(to_float(stored.at[c]));
-      *(decltype(stored)*)((Activation*)stage.output + ((size_t)stream * stage.span + t) * CONDITIONING + channel) =
+      *(decltype(stored)*)((Activation*)stage.output + ((size_t)task * stage.span + t) * CONDITIONING + channel) =
           stored;
-      if (!finite) stage.failed[stream] = 1;
+      if (!finite) stage.failed[task] = 1;
     }
   }
 };
 
-// A thread has WIDTH columns of TILE consecutive rows of stream blockIdx.y. DEPTHWISE: each channel is its own group.
+// A thread has WIDTH columns of TILE consecutive rows of task blockIdx.y. DEPTHWISE: each channel is its own group.
 template <int WIDTH, bool DEPTHWISE> DEVICE void run_columns(const Stage& stage) {
   using Floats = Run<float, WIDTH>;
   constexpr int DEPTH = DEPTHWISE ? 1 : WIDTH;  // inputs of a group that are read at once
@@ -128,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(SIDE_THREADS) condition_depthwise(c
 #endif
 
 #ifdef USES_condition_dense
-// A large dense stage, on the tensor cores. The streams' rows are numbered together, stage.rows for each, so that short
+// A large dense stage, on the tensor cores. The tasks' rows are numbered together, stage.rows for each, so that short
 // rounds still fill the products. A warp has 32 rows and the 32 columns from 32 * blockIdx.y on.
 //
 // Lane i reads rows i / 4 + 8n. Of each 16 inputs it takes the four from 4 * (i % 4) on, and of the weights those for

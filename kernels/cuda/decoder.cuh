@@ -48,10 +48,10 @@ struct Envelope {
   float magnitudes[BINS];
 
   // The later frame becomes the earlier. The first barrier also ends all reading of the old taps.
-  DEVICE void move_to(const Finish& finish, const Stream& stream, int frame) {
+  DEVICE void move_to(const Finish& finish, const Task& task, int frame) {
     bool audible = false;
     for (int band = threadIdx.x; band < BINS; band += SIDE_THREADS) {
-      float level = level_of(finish, stream, frame, band);
+      float level = level_of(finish, task, frame, band);
       audible |= level > LOWEST_LOG + SILENT_WITHIN;
       magnitudes[band] = expf(fminf(fmaxf(level / POWER, -LOG_MAGNITUDE_BOUND), LOG_MAGNITUDE_BOUND));
     }
@@ -76,14 +76,14 @@ struct Envelope {
   }
 };
 
-DEVICE void apply_envelope(const Finish& finish, const Stream& stream, Slot& slot, Signal& signal) {
+DEVICE void apply_envelope(const Finish& finish, const Task& task, Slot& slot, Signal& signal) {
   Envelope& envelope = finish.workspace<Envelope>();
-  int first = stream.offset * B - FIRST_CENTRE;  // the signal's first sample, counted from the centre of frame 0
+  int first = task.offset * B - FIRST_CENTRE;  // the signal's first sample, counted from the centre of frame 0
   int frame = floor_divide(first, HOP);
   signal.recall(slot.unenveloped);
-  envelope.move_to(finish, stream, frame);
+  envelope.move_to(finish, task, frame);
   for (int centre = frame * HOP - first; centre < signal.count; centre += HOP) {
-    envelope.move_to(finish, stream, ++frame);
+    envelope.move_to(finish, task, ++frame);
     for (int t = max(centre, 0) + threadIdx.x; t < min(centre + HOP, signal.count); t += SIDE_THREADS)
       signal.next[t] = envelope.filtered(signal.now + t, t - centre);
   }

@@ -4,18 +4,18 @@
 #include "matching.cuh"
 
 extern "C" __global__ void __launch_bounds__(SIDE_THREADS) finish(const Finish finish) {
-  Stream stream = finish.streams[blockIdx.x];
-  if (!(stream.flags & AUDIBLE)) return;
-  Slot& slot = finish.slots[stream.slot];
-  Signal signal(finish, stream);
-  float* heard = finish.heard + stream.first_heard;
+  Task task = finish.tasks[blockIdx.x];
+  if (!(task.flags & AUDIBLE)) return;
+  Slot& slot = finish.slots[task.slot];
+  Signal signal(finish, task);
+  float* audio = finish.audio + task.first_audio;
   decode(finish, slot, signal);
 #if ENVELOPED
-  apply_envelope(finish, stream, slot, signal);
+  apply_envelope(finish, task, slot, signal);
 #endif
 #if MATCHED
-  match_mel(finish, stream, slot, signal, heard);
+  match_mel(finish, task, slot, signal, audio);
 #else
-  for (int t = threadIdx.x; t < signal.count; t += SIDE_THREADS) heard[t] = signal.now[t];
+  for (int t = threadIdx.x; t < signal.count; t += SIDE_THREADS) audio[t] = signal.now[t];
 #endif
 }

@@ -1,8 +1,8 @@
 // The float32 ring: the weights stay on the chip, and the samples go round. Plain multiply-adds, so any GPU runs it.
 //
 // A ring is STAGES blocks with DEPTH layers each, and a block for each of the head's products. It shares its links and
-// its turns with ring.cu, but a group is one stream: there is no tensor core whose columns others could fill. Many
-// streams follow each other round the ring instead.
+// its turns with ring.cu, but a group is one task: there is no tensor core whose columns others could fill. Many
+// tasks follow each other round the ring instead.
 //
 // A stage's turn:
 //   1. Before the message comes: the next turn's fetch; the older taps and the conditioning, which the last fetched.
@@ -18,7 +18,7 @@
 constexpr int STAGES = L / DEPTH, GATE_TILES = 2 * H / TILE_ROWS, OLDER = K - 1;
 constexpr int PAST = DEPTH * OLDER * R + C;  // floats that a turn needs of earlier steps and of the conditioner
 constexpr int FETCHES = (PAST / 4 + THREADS - 1) / THREADS;
-static_assert(GROUP == 1, "a turn is one stream's");
+static_assert(GROUP == 1, "a turn is one task's");
 static_assert(R % TILE_ROWS == 0 && H % TILE_ROWS == 0 && S % TILE_ROWS == 0 && M % TILE_ROWS == 0 &&
                   O % TILE_ROWS == 0 && C % CHUNK_COLUMNS == 0,
               "matrices must be whole tiles and chunks");
@@ -34,10 +34,10 @@ using Output = FloatMatrix<O, M, OUTPUT_IN_REGISTERS, OUTPUT_IN_SHARED>;
 struct StageMemory {
   Inbox<R> messages;
   Inbox<S> relay;
-  alignas(16) float x[DEPTH][R], h[DEPTH][H];  // x[0] is not used: the message is that
+  alignas(16) float x[DEPTH][R], h[DEPTH][H];  // x[0] is not used, since the first layer reads the message
   alignas(16) float past[2][PAST + 4];         // this turn's and the next's
   float gate_bias[DEPTH][2 * H], residual_bias[DEPTH][R], skip_bias[S];
-  Stream streams[GROUPS];  // the ring's. Weights from L2 push the launch's out of L1
+  Task tasks[GROUPS];  // a copy of the ring's tasks, since weights from L2 push the launch's out of L1
   Four weights[DEPTH * (NewestTap::ROOM + Residual::ROOM + Skip::ROOM + OLDER * OlderTap::ROOM + Condition::ROOM) + 1];
 };
 
@@ -96,8 +96,8 @@ struct Layer {
   }
 };
 
-DEVICE History history(const Ring& ring, const Stream& stream, int t, int depth) {
-  return {ring.launch.slots[stream.slot], stream.position + t, ring.block * DEPTH + depth};
+DEVICE History history(const Ring& ring, const Task& task, int t, int depth) {
+  return {ring.launch.slots[task.slot], task.position + t, ring.block * DEPTH + depth};
 }
 
 // What a turn needs from global memory. It is asked for a turn ahead, since it comes from L2 or further.
@@ -107,7 +107,7 @@ struct Fetched {
 
   // Calls take(at) for this thread's parts of the PAST floats: [DEPTH][OLDER][R], and then [C].
   template <typename Take> DEVICE static void each_part(Take take) {
-    int thread = settled(threadIdx.x);  // or the addresses would take registers for good
+    int thread = settled(threadIdx.x);  // otherwise ptxas would keep these addresses in registers from turn to turn
 #pragma unroll
     for (int i = 0; i < FETCHES; i++)
       if (int at = 4 * (i * THREADS + thread); at < PAST) take(at);
@@ -117,14 +117,14 @@ struct Fetched {
 
   DEVICE void start(const Ring& ring, int group, int t) {
     const Launch& launch = ring.launch;
-    const Stream& stream = ring.stage.streams[group];
+    const Task& task = ring.stage.tasks[group];
     side ^= 1;
-    if (t >= stream.steps) return;
-    const float* conditioning = launch.conditioning_at(ring.first + group, t, stream.flags);
+    if (t >= task.steps) return;
+    const float* conditioning = launch.conditioning_at(ring.first + group, t, task.flags);
     each_part([&](int at) {
       int depth = depth_of(at);
       const float* from = conditioning + (at - (PAST - C));
-      if (at < PAST - C) from = history(ring, stream, t, depth).tap(at / R - depth * OLDER) + at % R;
+      if (at < PAST - C) from = history(ring, task, t, depth).tap(at / R - depth * OLDER) + at % R;
       start_copy((uint4*)(ring.stage.past[side] + at), (const uint4*)from);
     });
     close_copies();
@@ -133,7 +133,7 @@ struct Fetched {
       int layer = ring.block * DEPTH + i / GATE_TILES, row = i % GATE_TILES * TILE_ROWS + quad_index();  // of [2][H]
       const float* from = nullptr;
       if (SPEAKERS && quad_lane() == 1)
-        from = launch.weights.speaker_bias + ((size_t)layer * SPEAKERS + stream.speaker) * 2 * H + row;
+        from = launch.weights.speaker_bias + ((size_t)layer * SPEAKERS + task.speaker) * 2 * H + row;
       if (!C && quad_lane() == 2 && layer < LAYERS && row % H < GATED)
         from = conditioning + (layer * 2 + row / H) * GATED + row % H;  // [LAYERS][2][GATED]
       if (from) bias[i / GATE_TILES][i % GATE_TILES] = *from;
@@ -144,15 +144,15 @@ struct Fetched {
 // Stores the layers' inputs in their histories. Every thread that will fetch a column stores it, so that it needs no
 // barrier to see it.
 DEVICE void record(const Ring& ring, const Turn& turn, const float* message) {
-  const Stream& stream = ring.stage.streams[turn.group];
-  Slot& slot = ring.launch.slots[stream.slot];
-  int left = stream.steps - turn.t, first_layer = ring.block * DEPTH;
+  const Task& task = ring.stage.tasks[turn.group];
+  Slot& slot = ring.launch.slots[task.slot];
+  int left = task.steps - turn.t, first_layer = ring.block * DEPTH;
   if (left <= 0) return;
   int thread = settled(threadIdx.x);
   auto input = [&](int depth) { return depth ? ring.stage.x[depth] : message; };
   Fetched::each_part([&](int at) {
     if (int depth = Fetched::depth_of(at); at < PAST - C)
-      *(Four*)(history(ring, stream, turn.t, depth).tap(0) + at % R) = *(Four*)(input(depth) + at % R);
+      *(Four*)(history(ring, task, turn.t, depth).tap(0) + at % R) = *(Four*)(input(depth) + at % R);
   });
   for (int i = THREADS - 1 - thread; i < DEPTH * R; i += THREADS) {  // the last warps have least else to do
     float x = input(i / R)[i % R];
@@ -165,7 +165,7 @@ DEVICE void record(const Ring& ring, const Turn& turn, const float* message) {
     slot.conditioning[i] = ring.launch.conditioning_at(turn.first, turn.t)[i];
 }
 
-// tanh.approx would be good to 2^-11 only.
+// This avoids tanh.approx, which is good to 2^-11 only.
 DEVICE float gate(float a, float b) { return __fdividef(tanhf(a), 1 + fast_exp2(-1.44269504f * b)); }
 
 template <int ROWS> DEVICE void send(const Outlet<ROWS, 1>& outlet, OwnRows<ROWS>& rows) {
@@ -186,7 +186,7 @@ DEVICE void run_stage(const Ring& ring) {
   for (int depth = 0; depth < DEPTH; depth++) layers[depth].load(launch.weights, first_layer + depth, room);
   copy_as_block((float*)memory.gate_bias, launch.weights.gate_bias + first_layer * 2 * H, DEPTH * 2 * H);
   copy_as_block((float*)memory.residual_bias, launch.weights.residual_bias + first_layer * R, DEPTH * R);
-  copy_as_block(memory.streams, launch.streams + ring.first, ring.count);
+  copy_as_block(memory.tasks, launch.tasks + ring.first, ring.count);
   for (int i = threadIdx.x; i < S; i += THREADS)
     memory.skip_bias[i] =
         reduce<DEPTH>([&](int at) { return launch.weights.skip_bias[(first_layer + at) * S + i]; }, Add());
@@ -210,7 +210,7 @@ DEVICE void run_stage(const Ring& ring) {
       a[depth][tile] =
           quad_lane() ? fetched.bias[depth][tile] : memory.gate_bias[depth][tile * TILE_ROWS + quad_index()];
     }
-    // The next turn is another stream's, or else needs what this one records.
+    // A lone task's next turn needs what this one records, so only with several tasks can it be fetched now.
     bool wraps = turn.group + 1 == ring.count;
     if (ring.count > 1) fetched.start(ring, wraps ? 0 : turn.group + 1, turn.t + wraps);
 #pragma unroll
@@ -258,7 +258,7 @@ DEVICE void run_stage(const Ring& ring) {
     auto relay = outlet_of(relay_out, turn);
     if (ring.block) arrived &= relay_in.receive(launch, turn), sums.add(earlier);
     if (last) {
-      bool is_kept = memory.streams[turn.group].steps == turn.t + 1;
+      bool is_kept = memory.tasks[turn.group].steps == turn.t + 1;
       sums.each([&](float& value, int past) {
         if (is_kept) ring.slot(turn, 0).skip[sums.first_row() + past] = value;
         value = relu(value);

@@ -1,4 +1,4 @@
-// For a model with no conditioner: copies each stream's projected conditioning, from wherever and however it lies on
+// For a model with no conditioner: copies each task's projected conditioning, from wherever and however it lies on
 // the device, into Launch::conditioning.
 //
 // A thread takes one value for TILE consecutive steps. PyTorch's layout has time last, so it uses all of each sector
@@ -23,7 +23,7 @@ struct Source {
 };
 
 struct Gather {
-  const Stream* streams;
+  const Task* tasks;
   int* failed;
   const Source* sources;
   Activation* conditioning;
@@ -31,16 +31,16 @@ struct Gather {
 };
 
 #ifdef USES_gather
-// blockIdx.y is the stream.
+// blockIdx.y is the task.
 extern "C" __global__ void __launch_bounds__(SIDE_THREADS) gather(const Gather gather) {
   constexpr int COLUMNS = LAYERS * 2 * GATED;
-  Stream stream = gather.streams[blockIdx.y];
+  Task task = gather.tasks[blockIdx.y];
   Source source = gather.sources[blockIdx.y];
   int own = blockIdx.x * SIDE_THREADS + threadIdx.x, column = own % COLUMNS, first = own / COLUMNS * TILE;
-  int wanted = stream.flags & PRIMING ? 1 : stream.steps;
+  int wanted = task.flags & PRIMING ? 1 : task.steps;
   float values[TILE];
 #pragma unroll
-  for (int i = 0; i < TILE; i++) values[i] = first + i < wanted ? source.at(stream.offset + first + i, column) : 0;
+  for (int i = 0; i < TILE; i++) values[i] = first + i < wanted ? source.at(task.offset + first + i, column) : 0;
 #pragma unroll
   for (int i = 0; i < TILE; i++) {
     Activation stored;

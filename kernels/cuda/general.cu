@@ -1,6 +1,6 @@
 // The general kernel: any model, in either precision, on any GPU.
 //
-// A block owns one stream, and waits for no other block. Matrices are row-major and are read from L2 at every step;
+// A block owns one task, and waits for no other block. Matrices are row-major and are read from L2 at every step;
 // LANES threads share each row. Activations are floats, and live in the slot, so no width is too large. A barrier
 // follows each product, and protects the vector that it wrote.
 #include "sampling.cuh"
@@ -57,10 +57,10 @@ DEVICE void run_gate(const Weights& weights, Slot& slot, const History& history,
 extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch launch) {
   const Weights& weights = launch.weights;
   int index = blockIdx.x;
-  Stream stream = launch.streams[index];
-  Slot& slot = launch.slots[stream.slot];
+  Task task = launch.tasks[index];
+  Slot& slot = launch.slots[task.slot];
 
-  for (int t = 0; t < stream.steps; t++) {
+  for (int t = 0; t < task.steps; t++) {
     for (int i = threadIdx.x; i < R / 2; i += THREADS) ((float2*)slot.input[0])[i] = Recent(slot).embed(weights, i);
     for (int i = threadIdx.x; i < CONDITIONING; i += THREADS)
       slot.conditioning[i] = launch.conditioning_at(index, t)[i];
@@ -68,8 +68,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch l
     __syncthreads();
 
     for (int layer = 0; layer < L; layer++) {
-      History history(slot, stream.position + t, layer);
-      run_gate(weights, slot, history, layer, stream.speaker);
+      History history(slot, task.position + t, layer);
+      run_gate(weights, slot, history, layer, task.speaker);
       __syncthreads();
 
       const float *x = slot.input[layer], *h = slot.gated[layer];

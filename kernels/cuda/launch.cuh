@@ -55,15 +55,16 @@ struct Slot {
   float outputs[O];
   float unjoined[SYNTHESIS_ROOM], unshaped[SHAPER_ROOM], unenveloped[ENVELOPE_ROOM];  // each filter's newest inputs
   float unmatched[MATCHER_ROOM];  // sample t is at t modulo the size
-  // Layer l has (K - 1) * DILATIONS[l] rows, from HISTORY_STARTS[l]. One that straddled lines would cost more traffic.
+  // Layer l has (K - 1) * DILATIONS[l] rows, from HISTORY_STARTS[l]. They are aligned because a row that straddled two
+  // cache lines would cost more traffic.
   alignas(128) Activation history[HISTORY_ROWS][R];
 };
 static_assert(sizeof(Slot) == SLOT_BYTES, "the host lays a slot out differently");
 
 enum Flag { FORCED = 1, GIVEN_UNIFORMS = 2, KEEPS_OUTPUTS = 8, AUDIBLE = 16, PRIMING = 32, FIRST = 64, LAST = 128 };
 
-// One utterance's part in a launch: TASK, in vocoder/engine/backend.py.
-struct alignas(16) Stream {
+// Some steps of one utterance: TASK, in vocoder/engine/backend.py. The kernels number a launch's tasks from 0.
+struct alignas(16) Task {
   u64 position;  // steps taken before this launch, priming included
   u64 sample;    // the number of its first sample
   u64 seed;
@@ -71,9 +72,9 @@ struct alignas(16) Stream {
   float temperature;
   int speaker;
   int flags;
-  int first_frame, frames;  // its part of the launch's mel
-  int offset;               // of its first step, among the conditioner's outputs for those frames
-  int first_heard, heard;   // its part of the launch's audio
+  int first_frame, frames;         // its part of the launch's mel
+  int offset;                      // of its first step, among the conditioner's outputs for those frames
+  int first_audio, audio_samples;  // its part of the launch's audio
 };
 
 struct Weights {
@@ -98,29 +99,29 @@ struct Weights {
 struct Launch {
   Weights weights;
   Slot* slots;
-  const Stream* streams;
-  const Activation* conditioning;  // [stream][span][CONDITIONING]
-  const float* uniforms;           // [stream][span][B][DRAWS]
-  u32* samples;                    // [stream][span][B] classes or floats; holds the forced ones on entry
-  float* outputs;                  // [span][OUTPUTS] of the one stream that KEEPS_OUTPUTS
+  const Task* tasks;
+  const Activation* conditioning;  // [task][span][CONDITIONING]
+  const float* uniforms;           // [task][span][B][DRAWS]
+  u32* samples;                    // [task][span][B] classes or floats; holds the forced ones on entry
+  float* outputs;                  // [span][OUTPUTS] of the one task that KEEPS_OUTPUTS
   int* expired;                    // set by a block that gives up waiting for another
-  int* failed;                     // [stream]: set where a value was not finite
+  int* failed;                     // [task]: set where a value was not finite
   void* mailboxes;
   u64 patience;  // nanoseconds that a block waits for another
-  int count;     // of streams
+  int count;     // of tasks
   int span;      // the most steps that any has
   u32 epoch;     // steps of all earlier launches, plus one: tells a fresh message from a stale one
-  int per_ring;  // streams of each ring but the last
+  int per_ring;  // tasks of each ring but the last
 
-  DEVICE size_t step_index(int stream, int t) const { return (size_t)stream * span + t; }
-  DEVICE size_t sample_index(int stream, int t, int band) const { return step_index(stream, t) * B + band; }
+  DEVICE size_t step_index(int task, int t) const { return (size_t)task * span + t; }
+  DEVICE size_t sample_index(int task, int t, int band) const { return step_index(task, t) * B + band; }
 
-  DEVICE const Activation* conditioning_at(int stream, int t, int flags) const {
-    return conditioning + step_index(stream, flags & PRIMING ? 0 : t) * CONDITIONING;
+  DEVICE const Activation* conditioning_at(int task, int t, int flags) const {
+    return conditioning + step_index(task, flags & PRIMING ? 0 : t) * CONDITIONING;
   }
 
-  DEVICE const Activation* conditioning_at(int stream, int t) const {
-    return conditioning_at(stream, t, __ldg(&streams[stream].flags));
+  DEVICE const Activation* conditioning_at(int task, int t) const {
+    return conditioning_at(task, t, __ldg(&tasks[task].flags));
   }
 };
 

@@ -19,16 +19,16 @@ DEVICE bool any_overflowed(uint4 halves) {
 
 constexpr bool HAS_OWN_BIAS = SPEAKERS || !C;
 
-// What one stream adds to this lane's channels of one half of a gate: its speaker, and its projected conditioning.
-DEVICE float2 own_bias(const Launch& launch, int stream, int t, int layer, int half, int tile) {
+// What one task adds to this lane's channels of one half of a gate: its speaker, and its projected conditioning.
+DEVICE float2 own_bias(const Launch& launch, int task, int t, int layer, int half, int tile) {
   float2 bias = {};
   if (SPEAKERS) {
-    size_t row = (size_t)layer * SPEAKERS + launch.streams[stream].speaker;
+    size_t row = (size_t)layer * SPEAKERS + launch.tasks[task].speaker;
     bias = pair_of(launch.weights.speaker_bias + (row * 2 + half) * H, tile);
   }
   if (!C && layer < LAYERS) {
     int channel = 2 * output_word(tile);
-    const Half* given = launch.conditioning_at(stream, t) + (layer * 2 + half) * GATED + channel;
+    const Half* given = launch.conditioning_at(task, t) + (layer * 2 + half) * GATED + channel;
     if (channel < GATED) bias.x += to_float(given[0]);
     if (channel + 1 < GATED) bias.y += to_float(given[1]);
   }

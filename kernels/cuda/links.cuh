@@ -35,11 +35,11 @@ template <int WORDS> struct alignas(16) Mailbox {
     bool arrived = true;
     Patience patience;
 
-    // Until the message comes, a thread polls one pair, or idle blocks would flood L2. A lone stream has no more.
+    // Until the message comes, a thread polls one pair, or idle blocks would flood L2. For a lone task that is all.
     uint2* first_place = settled(place(min(first, words - 2)));
     if (first < words) {
       ulonglong2 pair;
-      auto poll = [&] {  // several times, since counting the polls slows them
+      auto poll = [&] {  // it polls several times, since counting every poll would slow them
 #pragma unroll
         for (int i = 0; i < POLLS; i++)
           if (fresh(pair = load_relaxed(from + first))) return true;
@@ -76,7 +76,7 @@ template <int WORDS, int PLACES = INBOXES> struct Inbox {
   }
 };
 
-// One thread's way to send a turn's words, from a given word of a given stream on. It goes to the RECEIVERS blocks if
+// One thread's way to send a turn's words, from a given word of a given task on. It goes to the RECEIVERS blocks if
 // they are in this cluster, and otherwise to their mailbox.
 template <int WORDS, int RECEIVERS> struct Outlet {
   bool in_cluster;
@@ -84,23 +84,23 @@ template <int WORDS, int RECEIVERS> struct Outlet {
   u32 tag;
   u32 words[RECEIVERS], barriers[RECEIVERS];  // addresses in the cluster
 
-  template <typename Words> DEVICE void send(int stream, int at, Words value) const {
-    if (in_cluster) store(stream, at, value);
-    else post(stream, at, value);
+  template <typename Words> DEVICE void send(int task, int at, Words value) const {
+    if (in_cluster) store(task, at, value);
+    else post(task, at, value);
   }
 
-  template <typename Words> DEVICE void store(int stream, int at, Words value) const {
+  template <typename Words> DEVICE void store(int task, int at, Words value) const {
     if constexpr (CLUSTER > 1) {
 #pragma unroll
       for (int i = 0; i < RECEIVERS; i++)
-        store_remote(words[i] + 4 * (stream * Vectors<WORDS>::PITCH + at), barriers[i], value);
+        store_remote(words[i] + 4 * (task * Vectors<WORDS>::PITCH + at), barriers[i], value);
     }
   }
 
   DEVICE u64 entry(u32 word) const { return (u64)tag << 32 | word; }
-  DEVICE void post(int stream, int at, u32 word) const { store_relaxed(entries + stream * WORDS + at, entry(word)); }
-  DEVICE void post(int stream, int at, uint2 pair) const {
-    store_relaxed(entries + stream * WORDS + at, entry(pair.x), entry(pair.y));
+  DEVICE void post(int task, int at, u32 word) const { store_relaxed(entries + task * WORDS + at, entry(word)); }
+  DEVICE void post(int task, int at, uint2 pair) const {
+    store_relaxed(entries + task * WORDS + at, entry(pair.x), entry(pair.y));
   }
 };
 
@@ -112,21 +112,21 @@ template <int WORDS, int PLACES = INBOXES> struct Link {
 
   DEVICE bool in_cluster() const { return CLUSTER == BLOCKS || (CLUSTER > 1 && from / CLUSTER == to / CLUSTER); }
 
-  template <int RECEIVERS = 1> DEVICE Outlet<WORDS, RECEIVERS> outlet(const Turn& turn, int stream, int at) const {
-    u64* entries = mailbox.entries[turn.group] + stream * WORDS + at;
-    if (CLUSTER == 1 && GROUP > 1 && TEAM == 1) entries = settled_global(entries);  // others lack the registers
+  template <int RECEIVERS = 1> DEVICE Outlet<WORDS, RECEIVERS> outlet(const Turn& turn, int task, int at) const {
+    u64* entries = mailbox.entries[turn.group] + task * WORDS + at;
+    if (CLUSTER == 1 && GROUP > 1 && TEAM == 1) entries = settled_global(entries);  // other layouts have no register to spare
     Outlet<WORDS, RECEIVERS> outlet = {in_cluster(), entries, turn.tag};
     if constexpr (CLUSTER > 1) {
 #pragma unroll
       for (int i = 0; i < RECEIVERS; i++) {
-        outlet.words[i] = settled(remote_address(vectors(turn)[stream] + at, to % CLUSTER + i));
+        outlet.words[i] = settled(remote_address(vectors(turn)[task] + at, to % CLUSTER + i));
         outlet.barriers[i] = settled(remote_address(inbox.barriers + turn.group, to % CLUSTER + i));
       }
     }
     return outlet;
   }
 
-  // Once a turn, and well before receive(), to keep it off the path of a sample.
+  // It is called once a turn, and well before receive(), to keep it off the path of a sample.
   DEVICE void expect(const Turn& turn) const {
     if constexpr (CLUSTER > 1)
       if (in_cluster() && threadIdx.x == 0) expect_bytes(inbox.barriers + turn.group, turn.width * WORDS * 4);

@@ -1,6 +1,6 @@
 // Mel matching. vocoder/engine/matching.py is the reference.
 //
-// A block takes its stream's frames in turn. The samples that later frames will change stay in the slot. A barrier
+// A block takes its task's frames in turn. The samples that later frames will change stay in the slot. A barrier
 // follows every pass over those, or over the spectrum.
 #pragma once
 #include "signal.cuh"
@@ -52,17 +52,17 @@ template <int DONE = 1> DEVICE float2* transform(float2* from, float2* to) {
   }
 }
 
-// One stream's matching. Samples are counted from a frame near the launch's first, so that they fit an int.
+// One task's matching. Samples are counted from a frame near the launch's first, so that they fit an int.
 struct Matching {
   const Finish& finish;
-  const Stream& stream;
+  const Task& task;
   float* held;
-  long long origin;  // the utterance's frame that is frame 0 here, which is the first of the stream's mel
+  long long origin;  // the utterance's frame that is frame 0 here, which is the first of the task's mel
   int turn;          // where sample 0 is held
 
   DEVICE float& sample(int t) const { return held[(u32)(t + turn) % MATCHER_ROOM]; }
 
-  // Reflected at the utterance's ends. It has made the samples before `made`.
+  // Sample t as an analysis sees it: reflected at the utterance's start, and at `made`, where its samples end so far.
   DEVICE float seen(int t, int made) const {
     int first = max(-origin * HOP, -(1ll << 29)), last = made - 1 - first, period = 2 * max(last, 1);
     if (t < first || t >= made) t = first + min(period / 2 - abs(abs(t - first) % period - period / 2), last);
@@ -86,7 +86,7 @@ struct Matching {
     __syncthreads();
     for (int band = threadIdx.x; band < BINS; band += SIDE_THREADS) {
       float found = logf(finish.bands.row_times(band, [&](int i) { return spare[i].x; }) + ADDEND + 1e-35f);
-      float error = level_of(finish, stream, frame, band) - within_recipe(found);
+      float error = level_of(finish, task, frame, band) - within_recipe(found);
       memory.errors[band] = fminf(fmaxf(error / POWER, -MOST_GAIN), MOST_GAIN);
     }
     __syncthreads();
@@ -106,21 +106,21 @@ struct Matching {
   }
 };
 
-// Writes the audio that has become final to `heard`.
-DEVICE void match_mel(const Finish& finish, const Stream& stream, Slot& slot, const Signal& signal, float* heard) {
+// Writes the audio that has become final to `audio`.
+DEVICE void match_mel(const Finish& finish, const Task& task, Slot& slot, const Signal& signal, float* audio) {
   signal.recur(slot.dc, [](float& mean, float x) { return x - (mean = fmaf(DC_RATE, x - mean, mean)); });
-  int begin = stream.offset * B, end = begin + signal.count;
-  long long origin = ((long long)stream.position - PRIMING_STEPS - stream.offset) * B / HOP;
-  Matching matching = {finish, stream, slot.unmatched, origin};
+  int begin = task.offset * B, end = begin + signal.count;
+  long long origin = ((long long)task.position - PRIMING_STEPS - task.offset) * B / HOP;
+  Matching matching = {finish, task, slot.unmatched, origin};
   matching.turn = origin * HOP % MATCHER_ROOM + 2 * MATCHER_ROOM;  // no sample that is held lies further back
   int given = max(begin / HOP - DELAY + origin, 0ll) * HOP - origin * HOP;
   auto give = [&](int stop) {
-    for (int t = given + threadIdx.x; t < stop; t += SIDE_THREADS) heard[t - given] = matching.sample(t);
-    if (stop > given) heard += stop - given, given = stop;
+    for (int t = given + threadIdx.x; t < stop; t += SIDE_THREADS) audio[t - given] = matching.sample(t);
+    if (stop > given) audio += stop - given, given = stop;
   };
   // After the frames whose windows are complete come, at the utterance's end, those that are centred inside it.
   int last_frame = end / HOP - 1 - LAG;
-  if (stream.flags & LAST) last_frame = max(last_frame, floor_divide(end - WINDOW_START - WINDOW / 2, HOP));
+  if (task.flags & LAST) last_frame = max(last_frame, floor_divide(end - WINDOW_START - WINDOW / 2, HOP));
   for (int frame = begin / HOP - LAG, now = begin; frame <= last_frame || now < end; frame++) {
     int complete = (frame + LAG + 1) * HOP, stop = min(complete, end);
     for (int t = now + threadIdx.x; t < stop; t += SIDE_THREADS) matching.sample(t) = signal.now[t - begin];
@@ -129,6 +129,6 @@ DEVICE void match_mel(const Finish& finish, const Stream& stream, Slot& slot, co
     if (frame <= last_frame) matching.match(frame, now);
     if (now == complete) give(now - DELAY * HOP);
   }
-  if (stream.flags & LAST) give(end);
+  if (task.flags & LAST) give(end);
 }
 #endif

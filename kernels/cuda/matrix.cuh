@@ -1,9 +1,9 @@
-// Products on the tensor cores, for a group of up to 8 streams at once: one stream in each column of an mma.
+// Products on the tensor cores, for a group of up to 8 tasks at once: one task in each column of an mma.
 //
 // A tile is 16 rows of a matrix and a chunk is 32 of its columns. The host orders a tile's rows and columns so that
 // vectors can stay in their natural order, two float16 channels to a word:
-//   - as an input, lane i reads 4 consecutive words of each chunk, for stream i / 4;
-//   - as an output, lane i holds word i / 4 of the tile's 8, for streams 2 * (i % 4) and 2 * (i % 4) + 1.
+//   - as an input, lane i reads 4 consecutive words of each chunk, for task i / 4;
+//   - as an output, lane i holds word i / 4 of the tile's 8, for tasks 2 * (i % 4) and 2 * (i % 4) + 1.
 #pragma once
 #include "vectors.cuh"
 
@@ -18,7 +18,7 @@ struct alignas(16) Sums {
   DEVICE void add(int which, float2 pair) { at[which] += pair.x, at[which + 2] += pair.y; }
 };
 
-// A lane's part of an input vector. Lanes with no stream read nothing, which spares a lone stream most of its
+// A lane's part of an input vector. Lanes with no task read nothing, which spares a lone task most of its
 // shared-memory traffic. What their registers hold reaches only columns that are never stored, so an URGENT input does
 // not stop to clear them; the compiler then keeps those registers for it alone.
 template <int CHUNKS, bool URGENT> struct Input {
@@ -63,8 +63,8 @@ template <int TILES, int ALL_CHUNKS, int IN_REGISTERS, int IN_SHARED, int PARTS 
     room += SHARED_SIZE;
   }
 
-  // sums += this * x. With TWO_CHAINS, each tile has two chains of dependent mmas, for when few others could fill the
-  // gaps.
+  // sums += this * x. TWO_CHAINS splits each tile's dependent mmas in two, which keeps the tensor cores busy when a
+  // warp has few tiles.
   template <bool TWO_CHAINS = false, bool URGENT = false>
   DEVICE void apply(Sums (&sums)[TILES], const Input<CHUNKS, URGENT>& x) const {
     Sums second[TILES] = {};

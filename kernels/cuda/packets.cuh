@@ -11,7 +11,7 @@ constexpr int PACKET_ROWS = 128, PACKET_COLUMNS = 64, PACKET_SIZE = PACKET_ROWS 
 constexpr int WARPGROUP = 128, WARPS_A_GROUP = WARPGROUP / 32;
 enum Reader { GATES, SUMS };
 
-// Its other party is in the same block and waits for nothing outside it, so this is as sure to end as a barrier.
+// This wait needs no time limit. The thread that ends it is in the same block, and waits for nothing outside that.
 DEVICE void await_phase(u64* barrier, int parity) {
   while (!phase_ended(barrier, parity)) continue;
 }
@@ -21,7 +21,7 @@ DEVICE void arrive_as_warp(u64* barrier) {
   if (!lane_index()) arrive(barrier);
 }
 
-// Of the 16 columns from 16 * k on, in a matrix of so many rows that is stored as a packet is.
+// The wgmma descriptor of the 16 columns from 16 * k on, in a matrix of so many rows that is stored as a packet is.
 template <int ROWS> DEVICE u64 describe(u32 address, int k) {
   constexpr u64 TO_NEXT_COLUMNS = ROWS, TO_NEXT_ROWS = 8;  // eight of either, in units of 16 bytes
   return (TO_NEXT_ROWS << 32) | (u32)(TO_NEXT_COLUMNS << 16 | (address % (1 << 18) / 16 + 2 * ROWS * k));
@@ -36,7 +36,7 @@ template <int N, typename Input> DEVICE void product(float (&sums)[N], Input a, 
 struct Channels {
   uint4 parts[4];
 
-  // Word `index` of the thread's 8 for one of its two streams.
+  // Word `index` of the thread's 8 for one of its two tasks.
   DEVICE u32& word(int which, int index) {
     uint4& part = parts[index / 2];
     return index % 2 ? (which ? part.w : part.z) : (which ? part.y : part.x);
@@ -59,7 +59,7 @@ struct Channels {
 
 struct Packets {
   alignas(128) Half places[PLACES][PACKET_SIZE];
-  // Each reader has barriers of its own. It could not tell a phase that was the other's from the one after.
+  // Each reader has barriers of its own. With shared ones, a parity could not tell it whose packet had come.
   u64 filled[2][PLACES], released[PLACES];
 
   DEVICE void init() {
@@ -125,7 +125,7 @@ template <Reader READER> struct Receiver {
     return taken;
   }
 
-  // Once their products have ended.
+  // Gives so many places back to the sender. The products that read them must have ended.
   DEVICE void release(int first, int count = 1) const {
 #pragma unroll
     for (int i = 0; i < count; i++) arrive_as_warp(packets.released + place_after(first, i));

@@ -13,8 +13,8 @@ DEVICE void* dynamic_shared_memory() {
 
 DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
-// The same value, worked out here. Short of registers, ptxas would rather recompute an address from threadIdx where it
-// is used, which is after a wait and so on the path of a sample. It cannot see through a shuffle.
+// Returns the value unchanged, but makes ptxas compute it here, because ptxas cannot see through a shuffle. Short of
+// registers, it would otherwise recompute an address where that is used: after a wait, and so on a sample's path.
 DEVICE int settled(int value) { return __shfl_xor_sync(~0u, value, 0); }
 
 template <typename T> DEVICE T* settled(T* in_shared_memory) {
@@ -42,7 +42,7 @@ DEVICE u32 pack(float first, float second) {
   return pair;
 }
 
-// ReLU as well, which keeps a NaN.
+// Packs after a ReLU, which keeps a NaN.
 DEVICE u32 rectify(float2 values) {
 #if __CUDA_ARCH__ >= 800
   u32 pair;
@@ -60,7 +60,7 @@ DEVICE float2 unpack(u32 pair) {
   return values;
 }
 
-// Relative error 2^-11, as much as rounding the result to float16 adds anyway.
+// Its relative error is 2^-11, as much as rounding the result to float16 adds anyway.
 DEVICE float fast_tanh(float x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
   return x;
@@ -111,8 +111,8 @@ DEVICE void block_sync() { __syncthreads(); }
 
 // ---- Streaming from global memory.
 
-// Of data that would only push something useful out of L1. Were it marked constant, ptxas would move the load past
-// barriers, down to its use; L1::no_allocate measured an eighth slower.
+// Loads past L1, for data that would only push something useful out of it. A load marked constant would be moved past
+// barriers by ptxas, down to its use, and L1::no_allocate measured an eighth slower.
 DEVICE uint4 load_once(const uint4* from) {
   uint4 words;
   asm volatile("ld.global.cg.v4.b32 {%0,%1,%2,%3}, [%4];"
@@ -120,7 +120,7 @@ DEVICE uint4 load_once(const uint4* from) {
   return words;
 }
 
-// Of data that will not be read until long after L2 has had to let it go.
+// Stores data that will not be read until long after L2 has had to let it go.
 DEVICE void store_streaming(uint4* to, uint4 words) { __stcs(to, words); }
 
 // A thread's copies to shared memory form groups, each ended by close_copies(). await_copies<N>() waits for all but the
@@ -169,7 +169,7 @@ DEVICE u64 nanoseconds() {
 
 // ---- Clusters, and barriers in shared memory. Only kernels planned for Hopper call these.
 
-// Of the same variable in another block of the cluster.
+// The address of the same variable in another block of the cluster.
 DEVICE u32 remote_address(const void* pointer, int rank) {
   u32 address;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(pointer)), "r"(rank));

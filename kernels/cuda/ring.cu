@@ -2,7 +2,7 @@
 //
 // A ring is STAGES stages and a head. A stage is either one block with DEPTH layers, or a TEAM of blocks that divide
 // the rows of one layer. The head is a block for each of its products, since one's registers cannot hold both; the
-// second also draws the sample and embeds it. Each ring has its own streams, in up to GROUPS groups of 8, and every
+// second also draws the sample and embeds it. Each ring has its own tasks, in up to GROUPS groups of 8, and every
 // block gives each group a turn at each step. One group leaves most of a ring idle; more groups fill it.
 //
 // Only the newest tap and the gate delay a sample. Each layer takes the x and h of the layer before, and makes its own

@@ -10,9 +10,9 @@ constexpr int LAYER_WARPS = LAYER_TILES * PARTS;  // the PARTS warps of a tile d
 constexpr int RESIDUAL_TILES = R / H;
 constexpr int SKIP_WARPS = S / 16 / TEAM / SKIP_TILES;
 constexpr int HIDDEN_WARPS = M / 16 / HIDDEN_TILES, OUTPUT_WARPS = O / 16 / OUTPUT_TILES;
-constexpr int MESSAGE = (R + H) / 2, RELAY = S / TEAM, RECTIFIED = S / 2, HIDDEN = M / 2;  // words a stream
+constexpr int MESSAGE = (R + H) / 2, RELAY = S / TEAM, RECTIFIED = S / 2, HIDDEN = M / 2;  // words a task
 
-static_assert(WARPS == GROUP, "a warp does the bookkeeping for one stream of a group");
+static_assert(WARPS == GROUP, "a warp does the bookkeeping for one task of a group");
 static_assert(DEPTH * LAYER_WARPS <= WARPS && (DEPTH == 1 || TEAM == 1), "a stage's layers must fit its warps");
 static_assert(H % 32 == 0 && R % H == 0 && S % 32 == 0 && M % 32 == 0 && C % 32 == 0, "widths must be whole chunks");
 static_assert(PARTS == 1 || (PARTS == 2 && DEPTH == 1 && H % 64 == 0 && C % 64 == 0), "parts must be whole chunks");
@@ -33,8 +33,8 @@ constexpr int SKIP_ROOM = DEPTH * Skip::SHARED_SIZE;
 constexpr int HIDDEN_ROOM = HIDDEN_WARPS * Hidden::SHARED_SIZE, OUTPUT_ROOM = OUTPUT_WARPS * Output::SHARED_SIZE;
 constexpr int HEAD_ROOM = HIDDEN_ROOM > OUTPUT_ROOM ? HIDDEN_ROOM : OUTPUT_ROOM;
 
-// A stage keeps the message that each of its layers made. A team in a cluster sends its own to itself, in two places by
-// turns: no block can be two turns ahead of another, since it needs the other's part of the turn between.
+// A stage keeps the message that each of its layers made. A team in a cluster sends that to its own blocks, and uses
+// two places in alternate turns. Two are enough, since each turn needs every block's part of the turn before.
 constexpr int MADE = TEAM > 1 && CLUSTER > 1 ? 2 : DEPTH;
 
 struct StageMemory {
@@ -84,7 +84,7 @@ struct Ring : Turns {
   DEVICE Link<HIDDEN> within_head() const { return {head.hidden, mailboxes.hidden, HEAD, HEAD + 1}; }
 };
 
-// Calls take(which, tile) for each pair of outputs that this lane holds for a stream that exists.
+// Calls take(which, tile) for each pair of outputs that this lane holds for a task that exists.
 template <int TILES, typename Take> DEVICE void each_output(const Turn& turn, Take take) {
 #pragma unroll
   for (int i = 0; i < 2 * TILES; i++)

@@ -1,4 +1,4 @@
-// The head's two blocks. The second has a barrier between its product and the draws, one warp for each stream.
+// The head's two blocks. The second has a barrier between its product and the draws, one warp for each task.
 #pragma once
 #include "ring.cuh"
 #include "sampling.cuh"
@@ -35,7 +35,7 @@ DEVICE void run_hidden(const Ring& ring) {
   ring.each_turn([&](const Turn& turn) {
     in.expect(turn);
     const uint4* rectified = in.vectors(turn).input();
-    auto onward = ring.within_head().outlet(turn, output_stream(0), output_word(warp_index() * HIDDEN_TILES));
+    auto onward = ring.within_head().outlet(turn, output_task(0), output_word(warp_index() * HIDDEN_TILES));
     bool arrived = in.receive(ring.launch, turn);
     hidden.run(turn, rectified, [&](int which, int tile, float2 pair) { onward.send(which, 8 * tile, rectify(pair)); });
     return arrived;
@@ -49,7 +49,7 @@ DEVICE void run_output(const Ring& ring) {
   Dense<Output, OUTPUT_TILES, OUTPUT_WARPS> output(weights.output, weights.output_bias, memory.weights);
   Link<HIDDEN> in = ring.within_head();
   Link<MESSAGE> out = ring.messages_to(0);
-  int lane = settled(lane_index()), own = warp_index();  // this warp's stream in each group
+  int lane = settled(lane_index()), own = warp_index();  // this warp's task in each group
 
   auto begin_step = [&](const Outlet<MESSAGE, TEAM>& outlet, const Recent& recent) {
 #pragma unroll

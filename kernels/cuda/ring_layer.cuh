@@ -7,11 +7,11 @@ template <int WHICH> struct Words {
   int h_at;  // counting from its first word of x
   u32 x[WHICH][RESIDUAL_TILES], h[WHICH];
 
-  // Calls put(which, at, word) for so many of the lane's streams.
-  template <typename Put> DEVICE void each(int streams, Put put) const {
+  // Calls put(which, at, word) for so many of the lane's tasks.
+  template <typename Put> DEVICE void each(int tasks, Put put) const {
 #pragma unroll
     for (int which = 0; which < WHICH; which++) {
-      if (which >= streams) continue;
+      if (which >= tasks) continue;
 #pragma unroll
       for (int i = 0; i < RESIDUAL_TILES; i++) put(which, 8 * i, x[which][i]);
       put(which, h_at, h[which]);
@@ -59,17 +59,17 @@ struct Layer {
       float2 carried = pair_of(launch.weights.folded_bias + (index * 2 + half) * H, tile);
       early[half] = Sums::of(part ? float2{} : float2{fmaf(scale, carried.x, own.x), fmaf(scale, carried.y, own.y)});
     }
-    bool live = ring.steps_left(turn, input_stream()) > 0;
-    int stream = turn.first + (live ? input_stream() : 0);
-    History history = ring.history(stream, turn.t, index);
-    condition.apply(early, {own_columns<C>(launch.conditioning_at(stream, turn.t)) + lane_index() % 4, live});
+    bool live = ring.steps_left(turn, input_task()) > 0;
+    int task = turn.first + (live ? input_task() : 0);
+    History history = ring.history(task, turn.t, index);
+    condition.apply(early, {own_columns<C>(launch.conditioning_at(task, turn.t)) + lane_index() % 4, live});
 #pragma unroll
     for (int k = 0; k < K - 1; k++) older[k].apply(early, {own_columns<R>(history.tap(k)) + lane_index() % 4, live});
 
 #pragma unroll
     for (int i = 0; HAS_OWN_BIAS && !part && i < 4; i++)
-      if (int which = i / 2, half = i % 2; ring.steps_left(turn, output_stream(which)) > 0)
-        early[half].add(which, own_bias(launch, turn.first + output_stream(which), turn.t, index, half, tile));
+      if (int which = i / 2, half = i % 2; ring.steps_left(turn, output_task(which)) > 0)
+        early[half].add(which, own_bias(launch, turn.first + output_task(which), turn.t, index, half, tile));
   }
 
   // The first of this lane's words in a message.
@@ -89,7 +89,7 @@ struct Layer {
       if (Sums other = handed[i][thread]; !part) own(i).add(0, other.pair(0)), own(i).add(1, other.pair(1));
   }
 
-  // This lane's words of the next message, for the first WHICH of its two streams.
+  // This lane's words of the next message, for the first WHICH of its two tasks.
   template <int WHICH>
   DEVICE Words<WHICH> run(const Turn& turn, const uint4* in, const u32* own_x, const Sums (&early)[2]) const {
     Input<NewestTap::CHUNKS, false> x(own_columns<R>(in), turn.reads);
@@ -156,8 +156,8 @@ struct Skips {
     int thread = settled(threadIdx.x), word = 2 * (thread / 32 * SKIP_TILES * 8 + thread % 32 / 4);
     return {
         made->input(), ring.relay_to(ring.block).vectors(turn).output(word),
-        ring.relay_to(ring.block + TEAM < HEAD ? ring.block + TEAM : ring.block).outlet(turn, output_stream(0), word),
-        ring.to_head().outlet(turn, output_stream(0), settled(output_word(first_tile)))};
+        ring.relay_to(ring.block + TEAM < HEAD ? ring.block + TEAM : ring.block).outlet(turn, output_task(0), word),
+        ring.to_head().outlet(turn, output_task(0), settled(output_word(first_tile)))};
   }
 
   DEVICE void multiply(const Turn& turn, const Places& places, Sums (&sums)[SKIP_TILES]) const {
@@ -183,8 +183,8 @@ struct Skips {
     each_output<SKIP_TILES>(turn,
                             [&](int which, int j) { places.head.send(which, 8 * j, rectify(sums[j].pair(which))); });
     each_output<SKIP_TILES>(turn, [&](int which, int j) {
-      if (ring.steps_left(turn, output_stream(which)) == 1)
-        ((float2*)ring.slot(turn, output_stream(which)).skip)[output_word(first_tile + j)] = sums[j].pair(which);
+      if (ring.steps_left(turn, output_task(which)) == 1)
+        ((float2*)ring.slot(turn, output_task(which)).skip)[output_word(first_tile + j)] = sums[j].pair(which);
     });
   }
 };

@@ -6,24 +6,24 @@
 #pragma once
 #include "ring_layer.cuh"
 
-// Each warp moves one stream's layer inputs to its histories. Every block of a team stores the same values, so that
+// Each warp moves one task's layer inputs to its histories. Every block of a team stores the same values, so that
 // it never reads another's.
 DEVICE void record(const Ring& ring, const Turn& turn, int first_layer, Vectors<MESSAGE>* made) {
   const Launch& launch = ring.launch;
-  int thread = settled(threadIdx.x), own = thread / 32,
-      lane = thread % 32;  // or its addresses would take registers for good
-  int stream = turn.first + own, left = ring.steps_left(turn, own);
+  int thread = settled(threadIdx.x);  // otherwise ptxas would keep these addresses in registers from turn to turn
+  int own = thread / 32, lane = thread % 32;
+  int task = turn.first + own, left = ring.steps_left(turn, own);
   if (left <= 0) return;
   for (int i = lane; i < DEPTH * R / 8; i += 32) {
     int depth = i / (R / 8), run = i % (R / 8);
     uint4 x = ((const uint4*)made[depth][own])[run];
-    if (any_overflowed(x) && first_layer + depth < LAYERS) launch.failed[stream] = 1;
-    History history = ring.history(stream, turn.t, first_layer + depth);
+    if (any_overflowed(x) && first_layer + depth < LAYERS) launch.failed[task] = 1;
+    History history = ring.history(task, turn.t, first_layer + depth);
     if (K > 1) ((uint4*)history.tap(0))[run] = x;
-    // Thousands of streams' histories outgrow L2.
+    // The next step's rows are prefetched, because thousands of tasks' histories outgrow L2.
     for (int k = 0; GROUPS > 1 && k < K - 1; k++) prefetch((uint4*)history.tap(k, 1) + run);
   }
-  if (GROUPS > 1 && left > 1 && lane < C / 16) prefetch(launch.conditioning_at(stream, turn.t + 1) + 16 * lane);
+  if (GROUPS > 1 && left > 1 && lane < C / 16) prefetch(launch.conditioning_at(task, turn.t + 1) + 16 * lane);
   if (left > 1) return;
 
   Slot& slot = ring.slot(turn, own);
@@ -33,7 +33,7 @@ DEVICE void record(const Ring& ring, const Turn& turn, int first_layer, Vectors<
     *(float2*)to = unpack(made[depth][own][at]);
   }
   for (int i = lane; ring.block == 0 && i < CONDITIONING; i += 32)
-    slot.conditioning[i] = to_float(launch.conditioning_at(stream, turn.t)[i]);
+    slot.conditioning[i] = to_float(launch.conditioning_at(task, turn.t)[i]);
 }
 
 // Passes the barriers at which other warps hand over their results.
@@ -46,13 +46,13 @@ template <int N> struct Constant {
   static constexpr int VALUE = N;
 };
 
-// Calls run(Constant<value>), for a value below COUNT. Given a loop, the compiler would merge the copies again.
+// Calls run(Constant<value>), for a value below COUNT. It recurses because the compiler would merge a loop's copies.
 template <int COUNT, typename Body> DEVICE void for_value(int value, Body run) {
   if (COUNT == 1 || value == COUNT - 1) run(Constant<COUNT - 1>());
   else if constexpr (COUNT > 1) for_value<COUNT - 1>(value, run);
 }
 
-// Calls run(Constant<how many of a lane's two streams may exist>).
+// Calls run(Constant<how many of a lane's two tasks may exist>).
 template <typename Body> DEVICE void for_width(const Turn& turn, Body run) {
   if (turn.width == 1) run(Constant<1>());
   else run(Constant<2>());
@@ -107,21 +107,21 @@ struct StageBlock {
     const uint4* message = source.input();
     const u32* own_x = source.output(layer.x_word());
     u32* result = made[has_layer ? depth : 0].output(layer.x_word());
-    constexpr int PITCH = Vectors<MESSAGE>::PITCH;  // between its two streams
-    auto onward = out.outlet(turn, output_stream(0), layer.x_word());
+    constexpr int PITCH = Vectors<MESSAGE>::PITCH;  // between its two tasks
+    auto onward = out.outlet(turn, output_task(0), layer.x_word());
     Skips::Places places = skips.places(ring, turn, made);
     int stored = settled(onward.in_cluster && !last ? turn.writes : 0);
     int posted = settled(!onward.in_cluster && !last ? turn.writes : 0);
 
     bool arrived;
-    for_width(turn, [&](auto streams) {
+    for_width(turn, [&](auto tasks) {
       arrived = in.receive_through_l2(launch, turn);
       if (DEPTH * LAYER_WARPS < WARPS && own_depth >= DEPTH) return sit_out(DEPTH - 1);
       for_value<DEPTH>(own_depth, [&](auto known_depth) {
         constexpr int i = decltype(known_depth)::VALUE;
         if (i == 0) arrived &= in.receive_from_cluster(launch, turn);
         sit_out(i);
-        auto words = layer.run<decltype(streams)::VALUE>(turn, message, own_x, early);
+        auto words = layer.run<decltype(tasks)::VALUE>(turn, message, own_x, early);
         if (i == DEPTH - 1) words.each(stored, [&](int which, int at, u32 word) { onward.store(which, at, word); });
         if (i == DEPTH - 1 && CLUSTER < BLOCKS)
           words.each(posted, [&](int which, int at, u32 word) { onward.post(which, at, word); });
@@ -131,14 +131,14 @@ struct StageBlock {
     });
 
     // The last stage's sum is on the path of a sample, so its first layer's warps fetch the relay while the others
-    // work. Elsewhere, or through L2, that puts more on the relay's own path than it can make up.
+    // work. In other stages, or through L2, that would delay the relay by more than it saves.
     bool relay_first = DEPTH > 1 && stage && last && relay.in_cluster();
     if (relay_first && own_depth == 0) arrived &= relay.receive_from_cluster(launch, turn);
     __syncthreads();
     return end(turn, made, places, !stage || relay_first) && arrived;
   }
 
-  // The turn as a team's own link sees it, to which its two places are two groups.
+  // A team's link to itself has two places, which it uses in alternate turns. This numbers them as if they were groups.
   DEVICE Turn by_turns(Turn turn) const {
     int taken = turn.t * ((ring.count + GROUP - 1) / GROUP) + turn.group;
     if (CLUSTER > 1) turn.t = taken / 2, turn.group = taken % 2;
@@ -148,7 +148,7 @@ struct StageBlock {
   // The block has some rows of one layer. A barrier joins its PARTS. For the skip products and the histories it needs
   // the whole team's result: in a cluster the team sends it to itself, and otherwise reads the next stage's mailbox.
   DEVICE bool team_turn(const Turn& turn) {
-    // Or ptxas keeps what it derives from these in registers, which a team's matrices need.
+    // These are worked out again, or ptxas would keep what it derives from them in registers that the matrices need.
     layer.index = stage = settled(stage), layer.tile = settled(layer.tile);
     skips.first_tile = settled(skips.first_tile);
     last = stage + 1 == STAGES;
@@ -160,25 +160,26 @@ struct StageBlock {
     bool sits_out = LAYER_WARPS < WARPS && settled(depth);
     const uint4* message = in.vectors(turn).input();
     const u32* own_x = in.vectors(turn).output(layer.x_word());
-    auto onward = out.outlet<TEAM>(turn, output_stream(0), layer.x_word());
+    auto onward = out.outlet<TEAM>(turn, output_task(0), layer.x_word());
     if (CLUSTER > 1) onward.entries = settled_global(onward.entries);
     int kept = PARTS == 1 ? turn.writes : settled(layer.part ? 0 : turn.writes);
     int sent = settled(CLUSTER > 1 && last ? 0 : kept);
 
     bool arrived;
-    for_width(turn, [&](auto streams) {
+    for_width(turn, [&](auto tasks) {
       arrived = in.receive_through_l2(launch, turn);
       if (sits_out) return sit_out(PARTS - 1);
       arrived &= in.receive_from_cluster(launch, turn);
-      auto words = layer.run<decltype(streams)::VALUE>(turn, message, own_x, early);
+      auto words = layer.run<decltype(tasks)::VALUE>(turn, message, own_x, early);
       if (onward.in_cluster) words.each(sent, [&](int which, int at, u32 word) { onward.store(which, at, word); });
       else words.each(sent, [&](int which, int at, u32 word) { onward.post(which, at, word); });
-      auto back = team.outlet<TEAM>(by_turns(turn), output_stream(0), layer.x_word());
+      auto back = team.outlet<TEAM>(by_turns(turn), output_task(0), layer.x_word());
       words.each(kept, [&](int which, int at, u32 word) { back.store(which, at, word); });
     });
 
     Vectors<MESSAGE>* made = &team.vectors(by_turns(turn));
-    Skips::Places places = skips.places(ring, turn, made);  // it has time now, and no registers to spare before
+    // The places are found only now, when the block has time to spare. Earlier it had no registers for them.
+    Skips::Places places = skips.places(ring, turn, made);
     if (LAYER_WARPS < WARPS) __syncthreads();
     arrived &= team.receive(launch, by_turns(turn));
     return end(turn, made, places, !stage) && arrived;

@@ -26,8 +26,7 @@ struct Add {
   template <typename T> DEVICE T operator()(T a, T b) const { return a + b; }
 };
 
-// Joins term(FIRST) and those after it, called in order. Few enough are joined as a tree, which is quicker than a
-// chain.
+// Joins term(FIRST) and those after it, called in order. Up to 32 are joined as a tree, which is quicker.
 template <int COUNT, int FIRST = 0, typename Term, typename Join> DEVICE auto reduce(Term term, Join join) {
   if constexpr (COUNT > 1 && COUNT <= 32) {
     auto earlier = reduce<COUNT / 2, FIRST>(term, join);
@@ -56,8 +55,7 @@ template <int N> DEVICE int choose(const float* logits, int lane, float sharpnes
     return floor > 0 && relative < floor ? 0 : relative;
   };
   float own = reduce<EACH>(weight, Add()), through = own;
-  // A scan in three rounds, not five and a broadcast: shuffles that do not wait for each other cost little more than
-  // one.
+  // The scan takes three rounds rather than five, because independent shuffles cost little more than one.
 #pragma unroll
   for (int distance = 1; distance <= 4; distance *= 4) {
     auto earlier = [&](int i) {
@@ -83,7 +81,7 @@ template <int N> DEVICE int choose(const float* logits, int lane, float sharpnes
 
 using Samples = Run<u32, B>;  // of one step: classes, or floats' bits
 
-// Band b's is the `own` of lane first + b * stride. The whole warp takes part.
+// Collects a step's samples. Band b's is the `own` of lane first + b * stride. The whole warp takes part.
 DEVICE Samples from_lanes(u32 own, int first = 0, int stride = 1) {
   Samples samples;
 #pragma unroll
@@ -134,25 +132,25 @@ struct Dice {
   u32 forced;
 
   DEVICE static Dice roll(const Launch& launch, int index, int t, int band) {
-    Stream stream = launch.streams[index];
+    Task task = launch.tasks[index];
     size_t place = launch.sample_index(index, t, band);
     Dice dice = {};
-    dice.is_forced = stream.flags & (FORCED | PRIMING);
-    dice.forced = stream.flags & FORCED ? launch.samples[place] : START[E - B + band];
+    dice.is_forced = task.flags & (FORCED | PRIMING);
+    dice.forced = task.flags & FORCED ? launch.samples[place] : START[E - B + band];
 
-    uint4 words = philox(stream.sample + t * B + band, stream.seed);
+    uint4 words = philox(task.sample + t * B + band, task.seed);
     float draws[3] = {to_uniform(words.x), to_uniform(words.y), to_uniform(words.z)};
-    if (stream.flags & GIVEN_UNIFORMS)
+    if (task.flags & GIVEN_UNIFORMS)
       for (int i = 0; i < DRAWS; i++) draws[i] = launch.uniforms[place * DRAWS + i];
 
     // Greedy is the same arithmetic: only the likeliest keep any weight, and a uniform of 0 takes the first.
-    dice.sharpness = fminf(1.44269504f / stream.temperature, 3e38f);
-    dice.uniform = stream.temperature > 0 ? fminf(draws[0], 1 - 0x1p-20f) : 0;  // keeps clear of the total's rounding
+    dice.sharpness = fminf(1.44269504f / task.temperature, 3e38f);
+    dice.uniform = task.temperature > 0 ? fminf(draws[0], 1 - 0x1p-20f) : 0;  // the cap allows for the total's rounding
     if (SAMPLER == LOGISTIC) {
       float below = fmaxf(draws[1], LOGISTIC_MARGIN), above = fmaxf(1 - draws[1], LOGISTIC_MARGIN);
-      dice.noise = stream.temperature * logf(below / above);
+      dice.noise = task.temperature * logf(below / above);
     } else if (SAMPLER == GAUSSIAN) {
-      dice.noise = stream.temperature * sqrtf(-2 * logf(draws[1])) * cospif(2 * draws[2]);
+      dice.noise = task.temperature * sqrtf(-2 * logf(draws[1])) * cospif(2 * draws[2]);
     }
     return dice;
   }
@@ -183,13 +181,13 @@ DEVICE u32 draw_scalar(const float* outputs, int band, Dice dice) {
   return __float_as_uint(fminf(fmaxf(fmaf(scale, dice.noise, own[FIRST_MEAN + component]), LOWEST), HIGHEST));
 }
 
-// A whole warp draws one stream's step. Each lane has the dice of band lane % B.
+// A whole warp draws one task's step. Each lane has the dice of band lane % B.
 DEVICE Samples draw(const float* outputs, int lane, Dice dice) {
   if constexpr (SAMPLER == SOFTMAX) return from_lanes(dice.unless_forced(draw_class(outputs, lane, dice)));
   else return from_lanes(dice.unless_forced(draw_scalar(outputs, lane % B, dice)));
 }
 
-// Step t of one stream, as any one thread sees it. Its samples are pushed into `recent` before it is finished.
+// Step t of one task, as any one thread sees it. Its samples are pushed into `recent` before it is finished.
 struct Step {
   const Launch& launch;
   int index, t, flags;
@@ -201,13 +199,13 @@ struct Step {
       : launch(launch),
         index(index),
         t(t),
-        flags(launch.streams[index].flags),
-        last(t == launch.streams[index].steps - 1),
-        slot(launch.slots[launch.streams[index].slot]),
+        flags(launch.tasks[index].flags),
+        last(t == launch.tasks[index].steps - 1),
+        slot(launch.slots[launch.tasks[index].slot]),
         recent(slot) {}
 
   // Checks the outputs, and stores the samples. PARTS threads share this. They must all have constructed their Step and
-  // rolled their dice by now, and a barrier must come before the stream's next.
+  // rolled their dice by now, and a barrier must come before the task's next.
   template <int PARTS> DEVICE void finish(const float* outputs, int part) const {
     float zero = 0;  // unless an output is not finite
 #pragma unroll 8

@@ -1,6 +1,6 @@
-// What the parts of the finish kernel share: its argument, and one stream's signal on its way through them.
+// What the parts of the finish kernel share: its argument, and one task's signal on its way through them.
 //
-// A block has one stream. Each pass over its signal ends with a barrier.
+// A block has one task. Each pass over its signal ends with a barrier.
 #pragma once
 #include "launch.cuh"
 
@@ -16,13 +16,13 @@ struct Sparse {
 };
 
 struct Finish {
-  const Stream* streams;
+  const Task* tasks;
   Slot* slots;
   const float* mel;
-  const u32* samples;  // [stream][span][B]
-  float* signals;      // [stream][2][pitch]
-  float* heard;        // the streams', end to end
-  char* workspaces;    // [stream][WORKSPACE_BYTES], where that is too much for shared memory
+  const u32* samples;  // [task][span][B]
+  float* signals;      // [task][2][pitch]
+  float* audio;        // the tasks', end to end
+  char* workspaces;    // [task][WORKSPACE_BYTES], where that is too much for shared memory
   const float* table;
   const Run<float, B>* synthesis;  // [SYNTHESIS_TAPS]
   const float* response;           // [SHAPER_TAPS] of the MLSA filter
@@ -39,15 +39,15 @@ struct Finish {
   }
 };
 
-// The samples that the launch made for one stream. A filter reads them from `now`, and writes to `next`.
+// The samples that the launch made for one task. A filter reads them from `now`, and writes to `next`.
 struct Signal {
   float *now, *next;
   int count;
 
-  DEVICE Signal(const Finish& finish, const Stream& stream)
+  DEVICE Signal(const Finish& finish, const Task& task)
       : now(finish.signals + (size_t)2 * blockIdx.x * finish.pitch + SIGNAL_PAST),
         next(now + finish.pitch),
-        count(stream.steps * B) {}
+        count(task.steps * B) {}
 
   DEVICE void advance() {
     __syncthreads();
@@ -91,9 +91,9 @@ DEVICE int floor_divide(int a, int b) { return a / b - (a % b < 0); }
 #if MATCHED || ENVELOPED
 DEVICE float within_recipe(float log) { return fminf(fmaxf(log, LOWEST_LOG), HIGHEST_LOG); }
 
-// The natural logarithm of a band of the stream's mel, whose end frames repeat: `Levels` in vocoder/engine/frames.py.
-DEVICE float level_of(const Finish& finish, const Stream& stream, int frame, int band) {
-  float value = finish.mel[(size_t)(stream.first_frame + min(max(frame, 0), stream.frames - 1)) * BINS + band];
+// The natural logarithm of a band of the task's mel, whose end frames repeat: `Levels` in vocoder/engine/frames.py.
+DEVICE float level_of(const Finish& finish, const Task& task, int frame, int band) {
+  float value = finish.mel[(size_t)(task.first_frame + min(max(frame, 0), task.frames - 1)) * BINS + band];
   float plain = fmaf(value, finish.slope[band], finish.intercept[band]);
   return within_recipe(LOGARITHM ? plain : logf(fmaxf(plain, 1e-35f)));
 }

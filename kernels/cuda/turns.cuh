@@ -1,4 +1,4 @@
-// A ring's streams, as one of its blocks sees them. The block gives each group of them a turn at each step.
+// A ring's tasks, as one of its blocks sees them. The block gives each group of them a turn at each step.
 #pragma once
 #include "vectors.cuh"
 
@@ -15,21 +15,21 @@ struct Turns {
   DEVICE Turn turn(int t, int group) const {
     int width = GROUP == 1 ? 1 : min(count - group * GROUP, GROUP);
     Turn turn = {t, group, first + group * GROUP, width, launch.epoch + t};
-    if (GROUP > 1) turn.reads = settled(input_stream() < width), turn.writes = settled(width - output_stream(0));
+    if (GROUP > 1) turn.reads = settled(input_task() < width), turn.writes = settled(width - output_task(0));
     return turn;
   }
 
-  // A stream whose steps are done keeps its column, and nothing that is computed there is stored.
-  DEVICE int steps_left(const Turn& turn, int stream) const {
-    return stream < turn.width ? __ldg(&launch.streams[turn.first + stream].steps) - turn.t : 0;
+  // A task whose steps are done keeps its column, and nothing that is computed there is stored.
+  DEVICE int steps_left(const Turn& turn, int task) const {
+    return task < turn.width ? __ldg(&launch.tasks[turn.first + task].steps) - turn.t : 0;
   }
 
-  DEVICE Slot& slot(const Turn& turn, int stream) const {
-    return launch.slots[__ldg(&launch.streams[turn.first + stream].slot)];
+  DEVICE Slot& slot(const Turn& turn, int task) const {
+    return launch.slots[__ldg(&launch.tasks[turn.first + task].slot)];
   }
 
-  DEVICE History history(int stream, int t, int layer) const {
-    return {launch.slots[__ldg(&launch.streams[stream].slot)], __ldg(&launch.streams[stream].position) + t, layer};
+  DEVICE History history(int task, int t, int layer) const {
+    return {launch.slots[__ldg(&launch.tasks[task].slot)], __ldg(&launch.tasks[task].position) + t, layer};
   }
 
   // take(turn) returns false if one of its waits expired.

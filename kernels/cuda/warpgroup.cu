@@ -1,6 +1,6 @@
-// The warpgroup kernel: for thousands of streams on Hopper. Float16, on the tensor cores.
+// The warpgroup kernel: for thousands of tasks on Hopper. Float16, on the tensor cores.
 //
-// A block owns 64 streams, and waits for no other block. Every weight passes from L2 through its shared memory once a
+// A block owns 64 tasks, and waits for no other block. Every weight passes from L2 through its shared memory once a
 // step. Activations stay in registers from one product to the next. Its three warpgroups never meet at a barrier:
 //
 //   gates    embeds the sample; for each layer, the gate and the residual product    warpgroup_gates.cuh
@@ -11,7 +11,7 @@
 #include "warpgroup_gates.cuh"
 #include "warpgroup_sums.cuh"
 
-// In the order of their use, which both readers count along.
+// Sends the matrices in the order of their use. Both readers count the packets in the same order.
 DEVICE void send_weights(const Block& block) {
   const Weights& weights = block.launch.weights;
   Sender sender = {block.memory.packets};
@@ -48,11 +48,11 @@ DEVICE void set_up(const Weights& weights, Memory& memory) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) generate(const Launch launch) {
-  int first = blockIdx.x * STREAMS;
-  Block block = {launch, *(Memory*)dynamic_shared_memory(), first, min(launch.count - first, STREAMS)};
+  int first = blockIdx.x * TASKS;
+  Block block = {launch, *(Memory*)dynamic_shared_memory(), first, min(launch.count - first, TASKS)};
   set_up(launch.weights, block.memory);
 
-  int role = __shfl_sync(~0u, threadIdx.x / WARPGROUP, 0);  // which tells the compiler that a warp has one role
+  int role = __shfl_sync(~0u, threadIdx.x / WARPGROUP, 0);  // the shuffle tells ptxas that a warp has one role
   if (role == GATES) {
     grow_registers<240>();
     Gates{block}.run();

@@ -11,14 +11,14 @@ struct Gates {
   const Block& block;
   Memory& memory = block.memory;
   Receiver<GATES> weights = {memory.packets};
-  int slots[2] = {stream(0).slot, stream(1).slot};  // pointers would take two registers too many
-  int left[2] = {block.steps_of(own_stream(0)), block.steps_of(own_stream(1))};  // steps, this one included
-  u64 positions[2] = {stream(0).position, stream(1).position};
+  int slots[2] = {task(0).slot, task(1).slot};  // pointers would take two registers too many
+  int left[2] = {block.steps_of(own_task(0)), block.steps_of(own_task(1))};  // steps, this one included
+  u64 positions[2] = {task(0).position, task(1).position};
   u32 handed = 0;  // vectors h so far
   float x[R / 2];
   Channels older[OLDER ? OLDER : 1];
 
-  DEVICE const Stream& stream(int which) const { return block.launch.streams[block.index_of(own_stream(which))]; }
+  DEVICE const Task& task(int which) const { return block.launch.tasks[block.index_of(own_task(which))]; }
   DEVICE Slot& slot(int which) const { return block.launch.slots[slots[which]]; }
 
   // Only the thread that wrote a run of a history ever reads it, so none of this needs a barrier.
@@ -40,14 +40,14 @@ struct Gates {
 #pragma unroll
     for (int which = 0; which < 2; which++) {
       if (left[which] <= 0) continue;
-      auto from = (const uint4*)block.launch.conditioning_at(block.first + own_stream(which), t);
-      for (int i = threadIdx.x % 4; i < C / 8; i += 4) start_copy(&memory.conditioning[i][own_stream(which)], from + i);
+      auto from = (const uint4*)block.launch.conditioning_at(block.first + own_task(which), t);
+      for (int i = threadIdx.x % 4; i < C / 8; i += 4) start_copy(&memory.conditioning[i][own_task(which)], from + i);
     }
     fetch_older(0), fetch_older(1);
     await_copies<1>(), publish_shared(), warpgroup_sync();
   }
 
-  // For dumps.
+  // Writes a vector to the slot, where dumps read it.
   DEVICE void keep(float* to, Channels& channels, int which) {
 #pragma unroll
     for (int i = 0; i < 8; i++) ((float2*)(to + run_start(i / 4)))[i % 4] = unpack(channels.word(which, i));
@@ -72,7 +72,7 @@ struct Gates {
       for (int half = 0; K > 1 && half < 2; half++)
         store_streaming((uint4*)(history.tap(0) + run_start(half)), input.run(which, half));
       if (any_overflowed(input.run(which, 0)) | any_overflowed(input.run(which, 1)))
-        block.launch.failed[block.first + own_stream(which)] = 1;
+        block.launch.failed[block.first + own_task(which)] = 1;
       if (left[which] == 1) keep(slot(which).input[layer], input, which);
     }
   }
@@ -92,7 +92,7 @@ struct Gates {
 #pragma unroll
     for (int k = 0; k < 4; k++)
       if (int column = 4 * (packet - OLDER) + k; column < C / 16)
-        product(a, describe<STREAMS>(shared_address(memory.conditioning), column), weights.columns(taken, k),
+        product(a, describe<TASKS>(shared_address(memory.conditioning), column), weights.columns(taken, k),
                 packet || k);
     close_products();
   }
@@ -105,7 +105,7 @@ struct Gates {
     for (int i = 0; i < 4; i++) {
       auto& own = bias[i / 2][i % 2] = *(const Run<float, 4>*)(memory.gate_bias[layer] + i % 2 * H + channel);
       if (!SPEAKERS) continue;
-      size_t row = (size_t)layer * SPEAKERS + __ldg(&stream(i / 2).speaker);
+      size_t row = (size_t)layer * SPEAKERS + __ldg(&task(i / 2).speaker);
 #pragma unroll
       for (int j = 0; j < 4; j++) own.at[j] += block.launch.weights.speaker_bias[(row * 2 + i % 2) * H + channel + j];
     }
@@ -140,7 +140,7 @@ struct Gates {
       pin(x);
       residual = weights.multiply(x, h);
     }
-    arrive_as_warp(memory.h_written + handed++ % 2);  // only now, so that the skip product queues behind the residual
+    arrive_as_warp(memory.h_written + handed++ % 2);  // this comes last, so that the skip product runs second
     weights.pass(SKIP_PACKETS);
     if (!MORE) return;
     fetch_older(layer + 3);
@@ -163,7 +163,7 @@ struct Gates {
   DEVICE void embed() {
 #pragma unroll
     for (int n = 0; n < 4; n++) {
-      auto run = memory.recent[own_stream(n / 2)].embed<RUN>(block.launch.weights, run_start(n % 2));
+      auto run = memory.recent[own_task(n / 2)].embed<RUN>(block.launch.weights, run_start(n % 2));
 #pragma unroll
       for (int i = 0; i < RUN; i++) x[sum_index(n / 2, n % 2, i)] = run.at[i];
     }
@@ -173,7 +173,7 @@ struct Gates {
     static_assert(EARLY_PACKETS <= 4, "each goes with a part of the gate");
     float even[H] = {}, odd[H] = {};
     for (int t = 0; t < block.launch.span; t++) {
-      fetch_for_step(t);  // this, and the first layer's early products, while the other warpgroup runs the head
+      fetch_for_step(t);  // this and the first early products overlap with the other warpgroup's head
       load_older(0);
       int early = weights.place;
       pin(even);

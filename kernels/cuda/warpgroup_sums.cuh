@@ -3,7 +3,7 @@
 #pragma once
 #include "warpgroup.cuh"
 
-// The last matrix is ordered so that a thread has a quarter of each stream's outputs, all consecutive.
+// The last matrix is ordered so that a thread has a quarter of each task's outputs, all consecutive.
 constexpr int EACH = O / 4;
 DEVICE int first_output() { return threadIdx.x % 4 * EACH; }
 
@@ -121,22 +121,22 @@ struct SumsAndHead {
     }
   }
 
-  // For dumps.
+  // Writes the last step's values to the slot, where dumps read them.
   DEVICE void keep(float (&skip)[SKIP_PACKETS][64], int which, int t) {
-    Slot& slot = block.slot_of(own_stream(which));
+    Slot& slot = block.slot_of(own_task(which));
 #pragma unroll
     for (int i = 0; i < S / 4; i++)
       slot.skip[run_start(i / RUN) + i % RUN] = skip[i / 32][sum_index(which, i % 32 / RUN, i % RUN)];
 #pragma unroll 1
     for (int i = threadIdx.x % 4; i < C; i += 4)
-      slot.conditioning[i] = to_float(launch.conditioning_at(block.first + own_stream(which), t)[i]);
+      slot.conditioning[i] = to_float(launch.conditioning_at(block.first + own_task(which), t)[i]);
   }
 
-  // Threads 0 and 2 of a quad draw for its first stream, and the others for its second. Each has every other band.
+  // Threads 0 and 2 of a quad draw for its first task, and the others for its second. Each has every other band.
   static constexpr int OWN_BANDS = (B + 1) / 2;
-  DEVICE static int drawn_stream() { return settled(own_stream(threadIdx.x % 2)); }
+  DEVICE static int drawn_task() { return settled(own_task(threadIdx.x % 2)); }
   DEVICE static int own_band(int i) { return (threadIdx.x % 4 / 2 + 2 * i) % B; }
-  DEVICE static bool keeps_stream() { return threadIdx.x % 4 < 2; }
+  DEVICE static bool keeps_task() { return threadIdx.x % 4 < 2; }
 
   DEVICE Samples draw(Outputs& outputs, const Dice (&dice)[OWN_BANDS]) {
     int quad = settled(threadIdx.x) % 32 / 4 * 4;
@@ -146,9 +146,9 @@ struct SumsAndHead {
       return {dice[0].unless_forced(threadIdx.x % 2 ? second : first)};
     } else {
 #pragma unroll
-      for (int which = 0; which < 2; which++) outputs.store(which, memory.mixtures + own_stream(which) * MIXTURE_PITCH);
+      for (int which = 0; which < 2; which++) outputs.store(which, memory.mixtures + own_task(which) * MIXTURE_PITCH);
       __syncwarp();
-      const float* mixtures = memory.mixtures + drawn_stream() * MIXTURE_PITCH;
+      const float* mixtures = memory.mixtures + drawn_task() * MIXTURE_PITCH;
       u32 own[OWN_BANDS];
 #pragma unroll
       for (int i = 0; i < OWN_BANDS; i++) own[i] = dice[i].unless_forced(draw_scalar(mixtures, own_band(i), dice[i]));
@@ -161,19 +161,19 @@ struct SumsAndHead {
   }
 
   DEVICE void run() {
-    if (int own = drawn_stream(); keeps_stream()) memory.recent[own] = Recent(block.slot_of(own));
+    if (int own = drawn_task(); keeps_task()) memory.recent[own] = Recent(block.slot_of(own));
     arrive_as_warp(&memory.drawn);
     for (int t = 0; t < launch.span; t++) {
       Dice dice[OWN_BANDS];
 #pragma unroll
-      for (int i = 0; i < OWN_BANDS; i++) dice[i] = Dice::roll(launch, block.index_of(drawn_stream()), t, own_band(i));
+      for (int i = 0; i < OWN_BANDS; i++) dice[i] = Dice::roll(launch, block.index_of(drawn_task()), t, own_band(i));
       float skip[SKIP_PACKETS][64] = {}, hidden[M / PACKET_ROWS][64];
       Channels rectified[S / 64], activated[M / 64];
       Outputs outputs;
       sum_skips(skip);
 #pragma unroll
       for (int which = 0; which < 2; which++)
-        if (t == block.steps_of(own_stream(which)) - 1) keep(skip, which, t);
+        if (t == block.steps_of(own_task(which)) - 1) keep(skip, which, t);
       // The biases come after the products. Before, they would hold registers that the last result still needs.
       rectify_all(rectified, skip);
       multiply(hidden, rectified), add_to_all(hidden, memory.hidden_bias);
@@ -183,22 +183,22 @@ struct SumsAndHead {
       for (int i = 0; i < 2 * EACH; i++) outputs.at(i % 2, i / 2) += memory.output_bias[first_output() + i / 2];
 
       Samples samples = draw(outputs, dice);
-      int own = drawn_stream();
-      if (keeps_stream()) memory.recent[own].push(samples);
+      int own = drawn_task();
+      if (keeps_task()) memory.recent[own].push(samples);
       arrive_as_warp(&memory.drawn);
 
-      if (keeps_stream() && t < block.steps_of(own)) {
+      if (keeps_task() && t < block.steps_of(own)) {
         Step step(launch, block.first + own, t);
         step.recent.push(samples);
         step.store();
       }
 #pragma unroll
       for (int which = 0; which < 2; which++) {
-        int stream = settled(own_stream(which)), left = block.steps_of(stream) - t;
+        int task = settled(own_task(which)), left = block.steps_of(task) - t;
         if (left <= 0) continue;
-        if (!outputs.are_finite(which)) launch.failed[block.first + stream] = 1;
-        if (left == 1) outputs.store(which, block.slot_of(stream).outputs);
-        if (__ldg(&launch.streams[block.first + stream].flags) & KEEPS_OUTPUTS)
+        if (!outputs.are_finite(which)) launch.failed[block.first + task] = 1;
+        if (left == 1) outputs.store(which, block.slot_of(task).outputs);
+        if (__ldg(&launch.tasks[block.first + task].flags) & KEEPS_OUTPUTS)
           outputs.store(which, launch.outputs + (size_t)t * OUTPUTS);
       }
     }

@@ -121,7 +121,9 @@ class Instant(ReferenceBackend):
 
     def start(self, round):
         self.steps += int(round.tasks["steps"].sum())
-        return lambda: Outcome(np.zeros(round.tasks["heard"].sum(), np.float32), np.zeros(len(round.tasks), bool))
+        return lambda: Outcome(
+            np.zeros(round.tasks["audio_samples"].sum(), np.float32), np.zeros(len(round.tasks), bool)
+        )
 
     def save(self, slot):
         return None

@@ -112,7 +112,7 @@ class Clocked(Instant):
     now, pace = 0.0, 8.0
 
     def start(self, round):
-        self.now += round.tasks["heard"].sum() / MODEL.sample_rate / self.pace
+        self.now += round.tasks["audio_samples"].sum() / MODEL.sample_rate / self.pace
         return super().start(round)
 
 

@@ -33,7 +33,7 @@ class InstantBackend(Backend):
         if (size := round.mels.host_bytes.sum()) > len(self._frames):
             self._frames = np.empty(2 * size, np.uint8)
         round.mels.gather(self._frames)
-        if (samples := round.tasks["heard"].sum()) > len(self._audio):
+        if (samples := round.tasks["audio_samples"].sum()) > len(self._audio):
             self._audio = np.full(2 * samples, 0, np.float32)  # written, so that its pages are real
         return lambda: Outcome(self._audio, np.zeros(len(round.tasks), bool))
 

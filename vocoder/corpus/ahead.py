@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from vocoder.corpus.targets import Job
+from vocoder.engine.threads import in_background
 from vocoder.intake.mels import Mel
-from vocoder.threads import in_background
 
 # The values that may wait. CUDA takes a second to start, in which hours of speech can be read.
 _AT_FIRST, _LATER = 1 << 26, 1 << 22

@@ -21,7 +21,7 @@ _LONGEST_WINDOW = 4096
 _STREAMS_A_THREAD = 8  # by default; more gain little
 _DEFAULT_STATE_BYTES = 1 << 30
 _TASK = np.dtype(kernel.Task)
-_COPIED_FIELDS = ("frames", "offset", "steps", "flags", "position", "sample", "speaker", "heard", "seed", "temperature")
+_COPIED_FIELDS = ("frames", "offset", "steps", "flags", "position", "sample", "speaker", "seed", "temperature")
 
 
 class CpuBackend(Backend):
@@ -66,7 +66,7 @@ class CpuBackend(Backend):
     def start(self, round: Round) -> Callable[[], Outcome]:
         for slot in round.tasks["slot"][round.tasks["flags"] & FIRST > 0].tolist():
             self._program.empty(self._states[slot])
-        audio, failed = np.empty(round.tasks["heard"].sum(), np.float32), np.empty(len(round.tasks), bool)
+        audio, failed = np.empty(round.tasks["audio_samples"].sum(), np.float32), np.empty(len(round.tasks), bool)
         longest_first = np.argsort(-round.tasks["steps"], kind="stable")
         tasks, scratch = self._describe(round, audio)[longest_first], self._scratch
         self._version.run(
@@ -107,8 +107,9 @@ class CpuBackend(Backend):
         tasks = np.zeros(len(given), _TASK)
         for name in _COPIED_FIELDS:
             tasks[name] = given[name]
+        tasks["heard"] = given["audio_samples"]
         tasks["state"] = self._states.ctypes.data + given["slot"].astype(np.int64) * self._states.strides[0]
-        tasks["audio"] = audio.ctypes.data + given["first_heard"].astype(np.int64) * audio.itemsize
+        tasks["audio"] = audio.ctypes.data + given["first_audio"].astype(np.int64) * audio.itemsize
         assert round.mels.on_host.all()
         tasks["mel"] = round.mels.addresses
         for index, arrays in round.arrays.items():

@@ -31,12 +31,12 @@ Planner = Callable[[Shape, str, int, Limits], Plan]
 
 
 def programs_for(model: Model, plan: Plan, limits: Limits) -> tuple[Program, Program]:
-    """The network's kernel, and those around it. Each takes seconds to compile, so they are kept apart."""
-    finisher, around = Finisher(model, limits), conditioner_kernels(model, plan.precision, limits)
-    around |= {"clear": Kernel(SIDE_THREADS), "finish": finisher.kernel}
-    config = model_config(Storage(model, plan), around, finisher.constants)
+    """The network's kernel, and the side kernels. Each program takes seconds to compile, so they compile at once."""
+    finisher, side = Finisher(model, limits), conditioner_kernels(model, plan.precision, limits)
+    side |= {"clear": Kernel(SIDE_THREADS), "finish": finisher.kernel}
+    config = model_config(Storage(model, plan), side, finisher.constants)
     network = read_source(plan.source, config, plan.architecture_suffix)
-    return Program(network, {"generate": plan.kernel}), Program(read_source("around", config), around)
+    return Program(network, {"generate": plan.kernel}), Program(read_source("side", config), side)
 
 
 class CudaBackend(Backend):
@@ -69,7 +69,7 @@ class CudaBackend(Backend):
     def start(self, round: Round) -> Callable[[], Outcome]:
         count, span = len(round.tasks), int(round.tasks["steps"].max())
         flags = np.bitwise_or.reduce(round.tasks["flags"])
-        self._stagings.reverse()
+        self._stagings.reverse()  # the other may still hold the last round
         staging, argument = self._stagings[0]
         with self._gpu.active():
             staging.upload(round, span)
@@ -116,8 +116,8 @@ class CudaBackend(Backend):
         self.slots, self.plan = slots, self._planner(shape, self.precision, slots, self._gpu.limits)
         self._storage = Storage(self.model, self.plan)
         longest = min(LONGEST_WINDOW, LAUNCH_CYCLES / self.plan.full_cycles, OUTPUTS_BYTES / 4 / shape.O)
-        self.window = self._longest = 1 << max(int(longest).bit_length() - 1, 0)
-        # Within one frame, a shorter window needs no fewer frames of context.
+        self.window = self._longest = 1 << max(int(longest).bit_length() - 1, 0)  # rounded down to a power of two
+        # A window shorter than a frame would save little, since it needs as many frames of context.
         while self.window > self.model.steps_a_frame and not self._window_fits():
             self.window //= 2
 
@@ -127,13 +127,14 @@ class CudaBackend(Backend):
         return small and sum(sizes[name] for name in PINNED) <= PINNED_BYTES
 
     def _sizes(self) -> dict[str, int]:
-        """Of every buffer that grows with the slots or the window."""
+        """The bytes of every buffer that grows with the slots or the window."""
         model, timing, slots, steps = self.model, self._timing, self.slots, self.slots * self.window
-        frames = slots * (math.ceil((self.window - 1) / model.steps_a_frame) + 1 + timing.behind + timing.ahead)
+        spanned = math.ceil((self.window - 1) / model.steps_a_frame) + 1  # a task may begin inside a frame
+        frames = slots * (timing.behind + spanned + timing.ahead)
         samples = steps * timing.bands
         held_back = 0 if timing.delay is None else (timing.delay + 1) * timing.hop
         return {
-            "streams": slots * TASK.itemsize,
+            "tasks": slots * TASK.itemsize,
             "sources": slots * SOURCE.itemsize,
             "mel": 4 * frames * model.bins,
             "even_stages": 4 * frames * scratch_floats(model),
@@ -146,12 +147,13 @@ class CudaBackend(Backend):
             "outputs": 4 * self._longest * model.network.shape.O,
             "signals": slots * self._finisher.signal_bytes(self.window),
             "workspaces": slots * self._finisher.workspace_bytes,
-            "heard": 4 * (samples + slots * held_back),
+            "audio": 4 * (samples + slots * held_back),
             "expired": 4 * (1 + slots),  # the failed flags follow it
         }
 
     def _device_bytes(self) -> int:
-        return sum(size * (1 + (name in STAGED)) for name, size in self._sizes().items())
+        sizes = self._sizes()
+        return sum(sizes.values()) + sum(sizes[name] for name in STAGED)  # of which there are two
 
     def _slot_address(self, slot: int) -> int:
         return self._at["slots"] + slot * self._storage.slot.itemsize
@@ -171,10 +173,10 @@ class CudaBackend(Backend):
         self._epoch, self._stagings = 1, []
         patience = int(1e9 * (WATCHED_PATIENCE if gpu.limits.watchdog else PATIENCE))
         for staging in (Staging(gpu, model, sizes) for _ in range(2)):
-            fields = at | staging.at | self._weights | {"patience": patience}
-            self._stagings.append(
-                (staging, np.array([tuple(fields.get(name, 0) for name in LAUNCH.names or ())], LAUNCH))
-            )
+            argument, fields = np.zeros(1, LAUNCH), at | staging.at | self._weights | {"patience": patience}
+            for name in fields.keys() & set(LAUNCH.names or ()):
+                argument[name] = fields[name]
+            self._stagings.append((staging, argument))
         gpu.wait()
 
     def _generate(self, argument: np.ndarray, count: int, span: int) -> None:
@@ -182,7 +184,8 @@ class CudaBackend(Backend):
             self._gpu.zero(self._at["mailboxes"], self.plan.workspace_bytes)
             self._epoch = 1
         each = self.plan.spread(count)
-        argument["count"], argument["span"], argument["per_ring"], argument["epoch"] = count, span, each, self._epoch
+        argument["count"], argument["span"] = count, span
+        argument["per_ring"], argument["epoch"] = each, self._epoch
         self._epoch += span
         self._gpu.launch("generate", argument, (math.ceil(count / each) * self.plan.kernel.together, 1))
 

@@ -15,11 +15,11 @@ from vocoder.model import Model, Stage
 from vocoder.model.conditioner import ACTIVATIONS
 
 STAGE = np.dtype([
-    *structure(u8="streams failed weight bias input output").descr,
+    *structure(u8="tasks failed weight bias input output").descr,
     *structure(i4="inputs outputs taps left unfold groups replicate activation residual", f4="slope").descr,
     *structure(i4="rate samples back forward count rows span").descr,
 ], align=True)  # fmt: skip
-GATHER = structure(u8="streams failed sources conditioning", i4="span")
+GATHER = structure(u8="tasks failed sources conditioning", i4="span")
 
 _WEIGHT_ORDER = (2, 3, 0, 1)  # neighbouring threads read neighbouring outputs; it is its own inverse
 _COPIED_FIELDS = ("inputs", "outputs", "taps", "left", "unfold", "groups", "residual", "slope")
@@ -28,9 +28,8 @@ _LEAST_DENSE_WEIGHTS = 1 << 16  # a smaller stage costs little, and is not worth
 
 def conditioner_kernels(model: Model, precision: str, limits: Limits) -> dict[str, Kernel]:
     stages = model.conditioner.stages if model.conditioner else ()
-    return dict.fromkeys(
-        [_kernel_for(stage, precision, limits) for stage in stages] or ["gather"], Kernel(SIDE_THREADS)
-    )
+    names = [_kernel_for(stage, precision, limits) for stage in stages] or ["gather"]
+    return dict.fromkeys(names, Kernel(SIDE_THREADS))
 
 
 def _kernel_for(stage: Stage, precision: str, limits: Limits) -> str:
@@ -42,7 +41,8 @@ def _kernel_for(stage: Stage, precision: str, limits: Limits) -> str:
     worthwhile = precision == "float16" and limits.capability >= (8, 0) and stage.weight.size >= _LEAST_DENSE_WEIGHTS
     if whole_tiles and worthwhile and stage.unfold * stage.outputs < 1 << 21:  # a grid's limit
         return "condition_dense"
-    return "condition_any" if math.gcd(stage.inputs, stage.outputs) // stage.groups % 4 else "condition_fours"
+    in_fours = stage.inputs // stage.groups % 4 == stage.outputs // stage.groups % 4 == 0
+    return "condition_fours" if in_fours else "condition_any"
 
 
 def scratch_floats(model: Model) -> int:
@@ -63,25 +63,25 @@ class Stages:
         between = [scratch[index % 2] for index in range(len(stages) - 1)]
         arguments["input"], arguments["output"] = [0, *between], [*between, output]
         arguments["rate"] = np.cumprod([1, *(stage.unfold for stage in stages[:-1])])
+        # From the last stage to the first: the steps that one of its rows makes, and the rows that later ones need.
         samples, back, forward = 1, 0, 0
         for argument, stage in zip(arguments[::-1], stages[::-1], strict=True):
             for name in _COPIED_FIELDS:
                 argument[name] = getattr(stage, name)
-            argument["replicate"], argument["activation"] = (
-                stage.edge == "replicate",
-                ACTIVATIONS.index(stage.activation),
-            )
+            argument["replicate"] = stage.edge == "replicate"
+            argument["activation"] = ACTIVATIONS.index(stage.activation)
             argument["weight"] = gpu.store(stage.weight.transpose(_WEIGHT_ORDER).astype(np.float32))
             argument["bias"] = gpu.store(stage.bias.astype(np.float32))
-            samples, back, forward = samples * stage.unfold, -(-back // stage.unfold), -(-forward // stage.unfold)
+            samples *= stage.unfold
+            back, forward = math.ceil(back / stage.unfold), math.ceil(forward / stage.unfold)
             argument["samples"], argument["back"], argument["forward"] = samples, back, forward
             back, forward = back + stage.left, forward + stage.right
-        self._reach = arguments[["samples", "back", "forward"]].tolist()
 
     def run(self, staging: Staging, count: int, span: int) -> None:
         arguments = self._arguments
-        rows = [-(-(span - 1) // samples) + 1 + back + forward for samples, back, forward in self._reach]
-        arguments["streams"], arguments["failed"] = staging.at["streams"], staging.at["failed"]
+        spanned = -(-(span - 1) // arguments["samples"]) + 1  # a task may begin inside a row
+        rows = (arguments["back"] + spanned + arguments["forward"]).tolist()
+        arguments["tasks"], arguments["failed"] = staging.at["tasks"], staging.at["failed"]
         arguments["count"], arguments["rows"] = count, rows
         arguments["input"][0], arguments["span"][-1] = staging.at["mel"], span
         for index, (kernel, stage) in enumerate(zip(self._kernels, self._stages, strict=True)):
@@ -116,7 +116,7 @@ class Gathering:
 
     def run(self, staging: Staging, count: int, span: int) -> None:
         argument, at = self._argument, staging.at
-        argument["streams"], argument["failed"], argument["sources"] = at["streams"], at["failed"], at["sources"]
+        argument["tasks"], argument["failed"], argument["sources"] = at["tasks"], at["failed"], at["sources"]
         argument["span"] = span
         blocks = math.ceil(math.ceil(span / TILE) * self._columns / SIDE_THREADS)
         self._gpu.launch("gather", argument, (blocks, count))

@@ -19,8 +19,8 @@ from vocoder.cuda.plans import Kernel, Limits
 from vocoder.cuda.plans.plan import HOPPER
 from vocoder.cuda.presence import start_context
 from vocoder.cuda.source import Program, Source, read_source
+from vocoder.engine.threads import in_background
 from vocoder.errors import InputError, VocoderError
-from vocoder.threads import in_background
 
 NON_BLOCKING_STREAM, NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 1, 14  # PyCUDA has names for neither
 
@@ -133,7 +133,7 @@ class Gpu:
         return int(self._memory[-1])
 
     def allocate_pinned(self, size: int) -> np.ndarray:
-        """Bytes on the host that copies need not stage. They must not be touched after `close()`."""
+        """Page-locked bytes on the host, which copies do not block on. They must not be touched after `close()`."""
         array: np.ndarray = self._cuda.pagelocked_empty(size, np.uint8)
         self._memory.append(array.base)
         return array
@@ -157,7 +157,7 @@ class Gpu:
         self._cuda.memset_d32_async(address, 0, size // 4, self._stream(queue))
 
     def upload(self, address: int, array: np.ndarray, queue: int = 0) -> None:
-        # It copies in memory order.
+        # PyCUDA copies in memory order, whatever the array's strides are.
         self._cuda.memcpy_htod_async(address, np.ascontiguousarray(array), self._stream(queue))
 
     def download(self, array: np.ndarray, address: int, queue: int = 0) -> None:

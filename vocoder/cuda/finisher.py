@@ -16,7 +16,7 @@ from vocoder.mel.analysis import recipe_of
 from vocoder.model import Model
 
 FINISH = structure(
-    u8="streams slots mel samples signals heard workspaces table synthesis response envelope slope intercept taper "
+    u8="tasks slots mel samples signals audio workspaces table synthesis response envelope slope intercept taper "
     "fade bands_starts bands_columns bands_weights spread_starts spread_columns spread_weights",
     i4="span pitch",
 )
@@ -36,10 +36,10 @@ class Finisher:
         shared = workspace <= limits.shared_bytes
         self.constants |= {"WORKSPACE_BYTES": workspace, "WORKSPACE_IS_SHARED": shared}
         self.kernel = Kernel(SIDE_THREADS, workspace * shared)
-        self.workspace_bytes = workspace * (not shared)  # of device memory, for each stream
+        self.workspace_bytes = workspace * (not shared)  # of device memory, for each task
 
     def signal_bytes(self, span: int) -> int:
-        """For each stream of a launch of up to so many steps, however that is rounded up."""
+        """The room for one task's two signals, in a launch of up to so many steps."""
         return 2 * 4 * (self._past + span * self._model.network.bands + SIGNAL_RUN)
 
     def load(self, gpu: Gpu, **addresses: int) -> None:
@@ -52,7 +52,7 @@ class Finisher:
 
     def run(self, staging: Staging, count: int, span: int) -> None:
         argument = self._argument
-        for name in ("streams", "mel", "samples", "heard"):
+        for name in ("tasks", "mel", "samples", "audio"):
             argument[name] = staging.at[name]
         argument["span"], argument["pitch"] = span, self._past + round_up(span * self._model.network.bands, SIGNAL_RUN)
         self._gpu.launch("finish", argument, (count, 1))

@@ -11,7 +11,7 @@ from vocoder.engine.backend import TASK, Outcome, Round, Windows
 from vocoder.model import Model
 
 SOURCE = structure(i8="address step layer channel kind")  # in gather.cuh
-PINNED = ("streams", "sources", "mel", "expired", "heard")
+PINNED = ("tasks", "sources", "mel", "expired", "audio")
 STAGED = (*PINNED, "uniforms", "samples", "outputs")
 
 
@@ -25,19 +25,19 @@ class Staging:
         self._pinned = {name: gpu.allocate_pinned(sizes[name]) for name in PINNED}
 
     def upload(self, round: Round, span: int) -> None:
-        """Later launches wait for it."""
+        """Queues the copies of a round's inputs. Later launches wait for them."""
         tasks, mels = round.tasks, round.mels
-        self._pinned["streams"].view(TASK)[: len(tasks)] = tasks
-        self._send("streams", tasks.nbytes)
+        self._pinned["tasks"].view(TASK)[: len(tasks)] = tasks
+        self._send("tasks", tasks.nbytes)
         mels.gather(self._pinned["mel"])
         self._send("mel", int(mels.host_bytes.sum()))
         if self._model.conditioner is None:
             self._describe(mels, self._pinned["sources"].view(SOURCE)[: len(tasks)])
             self._send("sources", len(tasks) * SOURCE.itemsize)
-        for index, (forced, uniforms, _, _) in round.arrays.items():
-            if forced is not None:
-                self._gpu.upload(self._samples_of(index, span), forced, self._queue)
-            if uniforms is not None:
+        for index, arrays in round.arrays.items():
+            if arrays.forced is not None:
+                self._gpu.upload(self._samples_of(index, span), arrays.forced, self._queue)
+            if (uniforms := arrays.uniforms) is not None:
                 first = index * span * self._model.network.bands
                 self._gpu.upload(self.at["uniforms"] + first * uniforms[0].nbytes, uniforms, self._queue)
         self._gpu.zero(self.at["expired"], 4 * (1 + len(tasks)), self._queue)
@@ -47,21 +47,22 @@ class Staging:
         """Queues the copies that follow the launches so far."""
         self._gpu.order(0, self._queue)
         self._fetch("expired", 4 * (1 + len(round.tasks)))
-        self._fetch("heard", 4 * int(round.tasks["heard"].sum()))
+        self._fetch("audio", 4 * int(round.tasks["audio_samples"].sum()))
         for index, arrays in round.arrays.items():
             if isinstance(samples := arrays.samples, DeviceArray):
                 self._gpu.copy(samples.address, self._samples_of(index, span), 4 * len(samples), self._queue)
 
     def collect(self, round: Round, span: int) -> Outcome | None:
         """Waits for the results. There are none if a block gave up waiting."""
-        for index, (_, _, samples, outputs) in round.arrays.items():  # a copy to unpinned memory blocks, so not sooner
-            if isinstance(samples, np.ndarray):
-                self._gpu.download(samples, self._samples_of(index, span), self._queue)
-            if outputs is not None:
-                self._gpu.download(outputs, self.at["outputs"], self._queue)
+        # These copies are not queued with the others, because a copy to unpinned memory blocks.
+        for index, arrays in round.arrays.items():
+            if isinstance(arrays.samples, np.ndarray):
+                self._gpu.download(arrays.samples, self._samples_of(index, span), self._queue)
+            if arrays.outputs is not None:
+                self._gpu.download(arrays.outputs, self.at["outputs"], self._queue)
         self._gpu.wait(self._queue)
         flags = self._pinned["expired"].view(np.int32)[: 1 + len(round.tasks)]
-        return None if flags[0] else Outcome(self._pinned["heard"].view(np.float32), flags[1:] > 0)
+        return None if flags[0] else Outcome(self._pinned["audio"].view(np.float32), flags[1:] > 0)
 
     def _samples_of(self, task: int, span: int) -> int:
         return self.at["samples"] + 4 * task * span * self._model.network.bands

@@ -41,7 +41,7 @@ def structure(**kinds: str) -> np.dtype:
 
 
 LAUNCH = structure(
-    u8=" ".join(WEIGHT_AXES) + " slots streams conditioning uniforms samples outputs expired failed mailboxes patience",
+    u8=" ".join(WEIGHT_AXES) + " slots tasks conditioning uniforms samples outputs expired failed mailboxes patience",
     u4="count span epoch per_ring",
 )
 

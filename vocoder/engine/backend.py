@@ -22,15 +22,15 @@ TASK = np.dtype([
     ("first_frame", "i4"),  # of its mel, were the round's mels laid end to end
     ("frames", "i4"),
     ("offset", "i4"),  # of its first step, among the conditioner's vectors for those frames
-    ("first_heard", "i4"),  # of its audio, in the round's, which is laid end to end too
-    ("heard", "i4"),  # samples of that
+    ("first_audio", "i4"),  # of its audio, in the round's, which is laid end to end too
+    ("audio_samples", "i4"),  # that it adds to its utterance's audio
 ])  # fmt: skip
 
 FORCED, GIVEN_UNIFORMS, KEEPS_SAMPLES, KEEPS_OUTPUTS = 1, 2, 4, 8  # it has that one of `Arrays`
 HAS_ARRAYS = FORCED | GIVEN_UNIFORMS | KEEPS_SAMPLES | KEEPS_OUTPUTS
 AUDIBLE = 16  # its samples are made into audio
 PRIMING = 32  # every step uses the vector at `offset`, is forced to the newest start samples, and gives nothing
-FIRST, LAST = 64, 128  # of its utterance: the slot is emptied before; the audio that was held back is given after
+FIRST, LAST = 64, 128  # of its segment. The first empties the slot, and the last gives out the audio held back
 
 
 # An array. A GPU also takes its own `DeviceArray`, as the projected conditioning or the samples of an utterance.

@@ -57,7 +57,7 @@ class ReferenceBackend(Backend):
         self._filters: dict[int, tuple[Decoding, Enveloping | None, Matching | None]] = {}
 
     def start(self, round: Round) -> Callable[[], Outcome]:
-        audio, failed = np.empty(round.tasks["heard"].sum(), np.float32), np.zeros(len(round.tasks), bool)
+        audio, failed = np.empty(round.tasks["audio_samples"].sum(), np.float32), np.zeros(len(round.tasks), bool)
         for index, (task, mel) in enumerate(zip(round.tasks, round.mels, strict=True)):
             if task["flags"] & FIRST:
                 enveloping = self._envelope and Enveloping(self._envelope)
@@ -67,7 +67,7 @@ class ReferenceBackend(Backend):
                 samples, outputs = self._generate(task, mel, round.arrays.get(index, Arrays()))
                 failed[index] = not np.isfinite(outputs.astype(np.float32)).all()
             if task["flags"] & AUDIBLE and not failed[index]:
-                audio[task["first_heard"] :][: task["heard"]] = self._audio(task, samples, mel)
+                audio[task["first_audio"] :][: task["audio_samples"]] = self._audio(task, samples, mel)
         return lambda: Outcome(audio, failed)
 
     def save(self, slot: int) -> Any:

@@ -45,7 +45,7 @@ class Tasks:
         self._audio_start = first + timing.audio_after(sample - first)
         audio_stop = np.where(self.ends, stop, first + timing.audio_after(stop - first))
         self._audio_samples = samples = np.where(flags & AUDIBLE, audio_stop - self._audio_start, 0)
-        records["heard"], records["first_heard"] = samples, samples.cumsum() - samples
+        records["audio_samples"], records["first_audio"] = samples, samples.cumsum() - samples
 
     def windows(self, mels: np.ndarray, bins: int) -> Windows:
         """`mels` are the arrays that the rows describe."""

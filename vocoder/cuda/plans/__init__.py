@@ -13,7 +13,7 @@ from vocoder.model import Shape
 __all__ = ["Kernel", "Limits", "Plan", "choose_plan", "default_precision", "default_streams", "ranked_plans"]
 
 PLANNERS = (ring_plans, float_ring_plans, batch_plans, warpgroup_plans)
-DEFAULT_STREAMS = {128: 1.01, 64: 1.1, 32: 1.1, 16: 1.1}  # and how much slower each may make a lone stream
+DEFAULT_STREAMS = {128: 1.01, 64: 1.1, 32: 1.1, 16: 1.1}  # the choices, each with how much it may slow a lone stream
 # With fewer slots a lone stream's speed counts for more; with more, a full engine's. Float32's rings fill sooner.
 EVEN_STREAMS = {"float16": 512, "float32": 64}
 
@@ -38,6 +38,6 @@ def default_precision(limits: Limits) -> str:
 
 
 def default_streams(shape: Shape, precision: str, limits: Limits) -> int:
-    """More streams' messages can crowd a large model's weights off the chip."""
+    """The most that cost a lone stream little. More streams' messages can crowd a model's weights off the chip."""
     cycles = {count: choose_plan(shape, precision, count, limits).lone_cycles for count in DEFAULT_STREAMS}
     return next(count for count, slack in DEFAULT_STREAMS.items() if cycles[count] <= slack * min(cycles.values()))

@@ -1,4 +1,4 @@
-"""Plans for batch.cu, whose names these are."""
+"""Plans for batch.cu, in the terms of that file."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Plans for float_ring.cu, whose names these are."""
+"""Plans for float_ring.cu, in the terms of that file."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -29,7 +29,7 @@ class Rings:
 
     @property
     def groups(self) -> int:
-        """Of one ring."""
+        """The groups that each ring serves when every slot is busy."""
         return math.ceil(self.streams / max(self.count, 1) / self.group)
 
     @property
@@ -38,9 +38,11 @@ class Rings:
         return self.cluster < self.blocks
 
     def far_hops(self, hops: int) -> int:
-        """Of a lap's."""
+        """How many of a lap's `hops` go through L2: all without clusters, and otherwise one out of each cluster."""
         clusters = self.blocks // self.cluster
-        return hops if self.cluster == 1 else clusters * (clusters > 1)
+        if self.cluster == 1:
+            return hops
+        return clusters if clusters > 1 else 0
 
     def inbox_bytes(self, words: int) -> int:
         return inbox_bytes(words, self.group, self.groups if self.cluster > 1 else 1)

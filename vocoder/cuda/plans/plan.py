@@ -35,7 +35,7 @@ class Limits:
 
 
 class Kernel(NamedTuple):
-    """How one is launched."""
+    """How a kernel is launched."""
 
     threads: int
     shared_bytes: int = 0
@@ -44,13 +44,13 @@ class Kernel(NamedTuple):
 
     @property
     def cooperative(self) -> bool:
-        """A cluster's blocks are sure to run together. Any others that wait for each other need the driver's word."""
+        """Only a cooperative launch makes sure that blocks of different clusters run at the same time."""
         return self.together > self.cluster
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """As it stands, for a kernel whose blocks wait for nothing, and whose matrices are stored row by row."""
+    """Its defaults suit a kernel whose blocks wait for nothing, and whose matrices are stored row by row."""
 
     source: ClassVar[str]  # in kernels/cuda
     activation: ClassVar[type] = np.float32  # of histories and conditioning
@@ -67,7 +67,7 @@ class Plan:
 
     @property
     def workspace_bytes(self) -> int:
-        """Of device memory through which its blocks talk."""
+        """The device memory through which its blocks talk."""
         return 0
 
     @property
@@ -97,11 +97,11 @@ def padded(shape: Shape, **multiples: int) -> Shape:
 
 
 def weight_count(shape: Shape) -> int:
-    """That a step reads."""
+    """The number of weights that a step reads."""
     L, K, R, H, S, M, O, C, *_ = shape  # noqa: E741
     return L * H * (2 * K * R + 2 * C + R + S) + M * (S + O)
 
 
 def vectors_bytes(words: int, group: int) -> int:
-    """Of `Vectors` in vectors.cuh."""
+    """The size of `Vectors` in vectors.cuh."""
     return 4 * (group * ((words + 15) // 32 * 32 + 16) + 32)

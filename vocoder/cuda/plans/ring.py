@@ -1,4 +1,4 @@
-"""Plans for ring.cu, whose names these are."""
+"""Plans for ring.cu, in the terms of that file."""
 
 import itertools
 import math
@@ -124,7 +124,7 @@ class _Ring:
         return room and self.layer_warps <= WARPS and most_tiles <= 16
 
     def lap_cycles(self) -> float:
-        """One sample of one stream."""
+        """The cycles of one step of a lone stream."""
         hops = (NEAR_HOP + EACH_FURTHER_RECEIVER * (self.team - 1)) * (self.stages + 2)
         hops += (FAR_HOP - NEAR_HOP) * self.rings.far_hops(self.stages + 2)
         hops += (NEAR_HOP if self.rings.cluster > 1 else FAR_HOP) * (self.team > 1)  # the last team's, to itself
@@ -132,7 +132,7 @@ class _Ring:
         return self.shape.L * self._layer_cycles() + hops + self._cycles("SKIP") + head
 
     def turn_cycles(self) -> float:
-        """For which a full group occupies a stage."""
+        """The cycles for which a full group occupies a stage."""
         polls = POLLS * self.rings.polls
         return self.depth * self._layer_cycles() + self._cycles("SKIP", "OLDER", "CONDITION") + TURN + polls
 

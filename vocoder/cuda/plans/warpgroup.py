@@ -1,4 +1,4 @@
-"""The plan for warpgroup.cu, whose names these are."""
+"""The plan for warpgroup.cu, in the terms of that file."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 from vocoder.cuda.plans.plan import HOPPER, Kernel, Limits, Plan, padded, weight_count
 from vocoder.model import Shape
 
-THREADS, STREAMS, WIDTH = 384, 64, 64
+THREADS, TASKS, WIDTH = 384, 64, 64
 PACKET_ROWS, PACKET_BYTES = 128, 1 << 14
 MOST_TAPS, MOST_CONDITIONING, MOST_SUMS = 3, 128, 256  # what a warpgroup's registers hold
 
@@ -38,24 +38,24 @@ def _channels(count: int, block: int) -> np.ndarray:
 
 
 def warpgroup_plans(shape: Shape, precision: str, streams: int, limits: Limits) -> Iterator[Plan]:
-    mixtures = 0 if shape.A else 4 * STREAMS * (shape.O | 1)
+    mixtures = 0 if shape.A else 4 * TASKS * (shape.O | 1)
     shape = padded(shape, R=WIDTH, H=WIDTH, C=16, **dict.fromkeys("SMO", PACKET_ROWS))
     L, K, R, H, S, M, O, C, E, *_ = shape  # noqa: E741
     takes = R == H == WIDTH and K <= MOST_TAPS and 0 < C <= MOST_CONDITIONING and max(S, M, O) <= MOST_SUMS
-    vectors = 2 * STREAMS * (C + 2 * (max(K - 1, 1) * R + H)) + 4 * (L * (2 * H + R) + S + M + O + STREAMS * E)
+    vectors = 2 * TASKS * (C + 2 * (max(K - 1, 1) * R + H)) + 4 * (L * (2 * H + R) + S + M + O + TASKS * E)
     vectors += mixtures
     places = (limits.shared_bytes - vectors - 512) // PACKET_BYTES  # 512 for the barriers and for alignment
     fits = places >= K + 1 + math.ceil(C / 64)
     if precision != "float16" or limits.capability != HOPPER or not (takes and fits):
         return
-    blocks, alone = math.ceil(streams / STREAMS), weight_count(shape) / WEIGHTS_A_CYCLE + L * LAYER + HEAD
+    blocks, alone = math.ceil(streams / TASKS), weight_count(shape) / WEIGHTS_A_CYCLE + L * LAYER + HEAD
     yield WarpgroupPlan(
-        summary=f"the warpgroup kernel, {STREAMS} streams an SM",
+        summary=f"the warpgroup kernel, {TASKS} streams an SM",
         precision=precision,
         shape=shape,
         kernel=Kernel(THREADS, vectors + 512 + places * PACKET_BYTES),
         lone_cycles=alone,
         full_cycles=alone * math.ceil(blocks / limits.sms) * (1 + CROWDING * min(blocks / limits.sms, 1) ** 2),
-        capacity=STREAMS,
+        capacity=TASKS,
         constants={"PLACES": places, "GROUP": 8},
     )
