@@ -114,7 +114,8 @@ template <int WORDS, int PLACES = INBOXES> struct Link {
 
   template <int RECEIVERS = 1> DEVICE Outlet<WORDS, RECEIVERS> outlet(const Turn& turn, int task, int at) const {
     u64* entries = mailbox.entries[turn.group] + task * WORDS + at;
-    if (CLUSTER == 1 && GROUP > 1 && TEAM == 1) entries = settled_global(entries);  // other layouts have no register to spare
+    // Only this layout has a register to spare for the address.
+    if (CLUSTER == 1 && GROUP > 1 && TEAM == 1) entries = settled_global(entries);
     Outlet<WORDS, RECEIVERS> outlet = {in_cluster(), entries, turn.tag};
     if constexpr (CLUSTER > 1) {
 #pragma unroll

@@ -8,13 +8,15 @@ import pytest
 from tests.cuda.cases import CASES, SHAPED, batch, few, float_ring, general, ring, small_model, warpgroup
 from tests.engine.recipes import RECIPES, enveloped_model, matching_model, noise_and_mel
 from tests.engines import backend_of, run_in_step
-from vocoder import VocoderError
+from vocoder import Vocoder, VocoderError
 from vocoder.checks import TOLERANCES, check_engine, relative_error
 from vocoder.cuda.device_array import DeviceArray
 from vocoder.engine.options import Sampling
 from vocoder.engine.reference import ReferenceBackend
 from vocoder.model.shapes import random_mel
 from vocoder.scheduler.engine import Engine
+from vocoder.scheduler.segments import Cutter
+from vocoder.scheduler.utterance import Utterance
 
 MODEL = small_model()
 KERNELS = {
@@ -135,6 +137,24 @@ def test_the_envelope_matches_the_reference(open_case, name):
     uniforms = np.random.default_rng(0).random((9 * model.hop, 3))
     wanted = Engine(ReferenceBackend(model, 1)).generate(mel, uniforms=uniforms)
     np.testing.assert_allclose(engine.generate(mel, uniforms=uniforms)[:12], wanted[:12], atol=1e-4)
+
+
+def test_segments_and_streams_get_the_audio_that_is_theirs(open_case):
+    model = dataclasses.replace(enveloped_model(RECIPES["plain"], taps=9, L=1, K=1, priming=2), match_mel=True)
+    engine, (_, mel) = open_case(general(model, 2)), noise_and_mel(model, 12)
+    voice, cutter = Vocoder(engine), Cutter(model)
+    whole = voice.synthesize(mel, layout="frames-first")
+    chunks = voice.stream(np.array_split(mel, 5), layout="frames-first")
+    np.testing.assert_array_equal(np.concatenate(list(chunks)), whole)
+
+    cutter.warm_up, cutter.overlap, found = 2, 1, []
+    for each in (engine, Engine(ReferenceBackend(model, 1))):
+        (segments, lead_ins), audio = cutter.segments([0, 4, 8, len(mel)], len(mel)), np.full_like(whole, np.nan)
+        with each.call() as call:
+            utterance = Utterance(call, Sampling(0, 1.0), audio=audio, segments=segments, lead_ins=lead_ins)
+            each.run(call, [utterance.push(mel, last=True)])
+        found.append(np.concatenate([audio, lead_ins[1:].ravel()]))
+    assert relative_error(*found) < 1e-3
 
 
 @pytest.mark.parametrize("kind", ["float16", "bfloat16", "float32", "float64"])

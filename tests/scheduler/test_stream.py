@@ -1,11 +1,14 @@
+import dataclasses
 import itertools
 import threading
+import warnings
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.mel.samples import mel_in
 from tests.scheduler.kit import (
     PATIENCE,
     Instant,
@@ -19,8 +22,9 @@ from tests.scheduler.kit import (
     voice_on,
     with_margin,
 )
-from vocoder import Vocoder, VocoderError
+from vocoder import Vocoder, VocoderError, VocoderWarning
 from vocoder.errors import InputError
+from vocoder.model.recipes import RECIPES
 from vocoder.scheduler import listener
 
 MODELS = [tiny_model(), with_margin(tiny_model(priming=5, kind="logistic", O=6), 2), tiny_model(C=0)]
@@ -216,3 +220,20 @@ def test_what_is_no_source_is_refused_at_once(watched):
         with pytest.raises(InputError, match=cure):
             voice.stream(source)
     assert list(voice.stream([])) == []
+
+
+@pytest.mark.parametrize("rest", [20, 2000], ids=["at its end", "on the way"])
+def test_values_that_go_wrong_after_the_first_audio_are_warned_of(rest):
+    model = dataclasses.replace(tiny_model(C=80, unfolds=(4, 64)), recipe=RECIPES["tacotron2"])
+    good, fed = mel_in(frames=20), []
+
+    def source():
+        for piece in [good, good + 9, *[good] * (rest // 20)]:
+            fed.append(piece)
+            yield piece
+
+    with voice_on(Instant(model, 1)) as voice, warnings.catch_warnings():
+        warnings.simplefilter("error", VocoderWarning)
+        with pytest.raises(VocoderWarning, match="beyond full scale"):
+            list(voice.stream(source()))
+    assert len(fed) <= 14

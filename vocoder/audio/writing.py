@@ -95,7 +95,7 @@ def _one_signal(audio: Any) -> np.ndarray:
 def _write_wav(samples: int, file: IO[bytes], blocks: Iterable[np.ndarray], rate: int, marked: bool) -> None:
     file.write(wav_header(samples, rate, marked=marked))
     for block in blocks:
-        file.write(to_pcm(block).data)
+        file.write(to_pcm(block).tobytes())
     if marked:
         file.write(WAV_MARK)
 

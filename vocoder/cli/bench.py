@@ -78,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
     with pretending(**{"clusters": {}} if args.no_clusters else {}):
         if args.plans:
             return _compare_plans(args, model)
-        results = host_costs(model, args.streams, args.corpus) if args.host else _measure(args, model)
+        results: dict[str, Any] = host_costs(model, args.streams, args.corpus) if args.host else _measure(args, model)
     try:
         if args.peer:
             results["peer_khz_per_stream"] = peer_khz(args.peer, model, args.streams, results["precision"])

@@ -22,8 +22,9 @@ _BLOCKS_A_THREAD, _MOST_THREADS = 8, 4  # one thread cannot take the page faults
 
 
 def address_of(array: np.ndarray) -> int:
+    """`array.ctypes` is slower, and this runs for every piece of a stream."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # this is faster than `array.ctypes`
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):  # it is read-only, or empty
         return array.ctypes.data
 

@@ -132,21 +132,21 @@ class Slots:
     def _make_room(self, claims: list[_Claim], earlier_tickets: int) -> None:
         """No slot is free. Idle segments give theirs up first, and then those that `_must_give_way`."""
         idle, turn_over = np.flatnonzero(~self.runnable()).tolist(), self._turn_over(earlier_tickets)
-        displaced = []
         while claims:
-            if idle:
-                utterance = self.utterances[slot := idle.pop()]
-                utterance.parked = self._park(slot).parked  # it joins the queue when it is submitted again
-            elif (slot := self._must_give_way(claims[0].held, turn_over)) is not None:
-                displaced.append(self._park(slot))
-            else:
-                break
+            slot = idle[-1] if idle else self._must_give_way(claims[0].held, turn_over)
+            if slot is None:
+                return
+            loser = self._park(slot)
             entrants: list[_Entrant] = []
             self._draw(claims, 1, entrants)
+            if idle:
+                idle.pop()
+                loser.utterance.parked = loser.parked  # it joins the queue when it is submitted again
+            else:
+                self._enqueue(loser)
+                call = loser.utterance.call
+                self.queue[call] = self.queue.pop(call)  # its wait begins again
             self._place(entrants, np.array([slot]))
-        for entrant in displaced:
-            self._enqueue(entrant)
-            self.queue[entrant.utterance.call] = self.queue.pop(entrant.utterance.call)  # its wait begins again
 
     def _turn_over(self, earlier_tickets: int) -> Iterator[int]:
         """Once in a turn, the slots that were held before this round, the longest held first."""
