@@ -121,9 +121,8 @@ class Instant(ReferenceBackend):
 
     def start(self, round):
         self.steps += int(round.tasks["steps"].sum())
-        return lambda: Outcome(
-            np.zeros(round.tasks["audio_samples"].sum(), np.float32), np.zeros(len(round.tasks), bool)
-        )
+        audio = np.zeros(round.tasks["audio_samples"].sum(), np.float32)
+        return lambda: Outcome(audio, np.zeros(len(round.tasks), bool))
 
     def save(self, slot):
         return None
