@@ -98,6 +98,7 @@ def test_each_item_fails_alone_and_progress_adds_up(model, watched):
 
 def test_results_leave_as_fast_as_mels_are_drawn(model, monkeypatch):
     monkeypatch.setattr(batch, "_GROUP", 2)
+    monkeypatch.setattr(batch, "_SETTLED", 2)
     monkeypatch.setattr(batch, "_MOST_WAITING", 2)
     mel, drawn = Mel(model, mel_of(model, 2)), []
 

@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from tests.scheduler.kit import PATIENCE, in_thread, mel_of, tiny_model, with_margin, with_short_segments
 from vocoder import Vocoder, VocoderError
 from vocoder.engine.options import Sampling
+from vocoder.engine.timing import Timing
 from vocoder.intake.mels import Mel
 from vocoder.model.recipes import RECIPES
 from vocoder.scheduler import batch, segments
 from vocoder.scheduler.segments import Cutter, seams
+from vocoder.scheduler.utterance import Call, Utterance
 
 MODELS = [tiny_model(), with_margin(tiny_model(priming=5, kind="logistic", O=6), 2), tiny_model(C=0)]
 SPEAKING = dataclasses.replace(tiny_model(C=80, unfolds=(4, 64)), recipe=RECIPES["tacotron2"])
@@ -91,7 +93,7 @@ def test_segments_cover_the_mel_and_each_seam_passes_from_one_to_the_next(model,
     audio, (parts, lead_ins) = np.full(frames * model.hop, np.nan, np.float32), cutter.segments(bounds, frames)
     for number, (first, own, end) in enumerate(parts[["first", "own", "end"]].tolist()):
         lead_ins[number, : own - first] = audio[own:end] = number
-    cutter.join(audio, bounds, lead_ins)
+    cutter.join([Utterance(Call(Timing.of(model)), Sampling(0, 1), audio=audio, segments=parts, lead_ins=lead_ins)])
     assert (audio[0], audio[-1]) == (0, len(parts) - 1)
     assert np.diff(audio).min() >= 0 and np.diff(audio).max() < 0.01
 

@@ -18,6 +18,7 @@ from vocoder.scheduler.utterance import Call, Utterance, frames_in
 
 _PUSH = 1 << 18  # samples' worth of frames that are converted and pushed at once
 _GROUP = 512  # segments submitted at once, so that the engine need not wait while thousands are cut
+_SETTLED = 64  # parts that are settled between two looks at the engine, when none can begin
 _MOST_WAITING = 2048  # segments beyond the slots, which is more than usually end in one round
 # Results that are drawn together share an array of about so many samples. NumPy asks for huge pages only for a large
 # array, and ordinary pages take longer to get than a GPU takes to fill them.
@@ -45,10 +46,9 @@ def run_batch(
             batch.report()
             # As many parts are settled as were begun. Settling more would leave the engine short of work, and settling
             # fewer would hold on to results whose memory the next ones could reuse.
-            for _ in range(min(len(batch.ended), fresh or _GROUP)):
-                item = batch.ended.popleft().item
-                if (outcome := item.settle()) is not None:
-                    yield item.key, outcome
+            results = batch.settle(fresh or _SETTLED)
+            while results:
+                yield results.popleft()
             if fresh or batch.ended:
                 continue
             if not batch.begun:
@@ -103,6 +103,17 @@ class _Batch(Generic[Key]):
             self._scheduler.submit(self._call, fresh)
         return len(fresh)
 
+    def settle(self, most: int) -> deque[tuple[Key, np.ndarray | VocoderError]]:
+        """The results that up to so many of the ended parts complete."""
+        results, unjoined = deque[tuple[Key, np.ndarray | VocoderError]](), list[Utterance]()
+        for _ in range(min(len(self.ended), most)):
+            item = self.ended.popleft().item
+            if (outcome := item.settle(unjoined)) is not None:
+                results.append((item.key, outcome))
+        if self._cutter and unjoined:
+            self._cutter.join(unjoined)
+        return results
+
     def report(self) -> None:
         """It looks at every part, so it does that only now and then, and when none is left."""
         if self._progress and (time.perf_counter() >= self._report_at or not self.begun):
@@ -113,28 +124,22 @@ class _Batch(Generic[Key]):
     def _next_part(self, room: int) -> Part[Key] | None:
         if part := next(self._parts, None):
             return part
-        self._parts = _parts_of(self._draw(room), self._call, self._push, self._cutter)
+        items, call = self._draw(room), self._call
+        self._parts = (part for item in items for part in item.parts(call))
         return next(self._parts, None)
 
-    def _draw(self, room: int) -> list[tuple[Key, Mel, Sampling]]:
+    def _draw(self, room: int) -> list[Item[Key]]:
         """Mels that make about so many segments, or fewer if they fill one shared array."""
-        drawn, segments, samples = [], 0, 0
+        items, hop, segments, samples = [], self._call.timing.hop, 0, 0
         for key, mel, sampling in self._mels:
-            drawn.append((key, mel, sampling))
-            length = len(mel) * self._call.timing.hop
-            segments += self._cutter.count(length) if self._cutter else 1
-            samples += length
+            items.append(item := Item(key, mel, sampling, self._push, self._cutter))
+            segments += item.cutter.count(item.frames * hop) if item.cutter else 1
+            samples += item.frames * hop
             if segments >= room or samples >= _SHARED_SAMPLES:
                 break
-        return drawn
-
-
-def _parts_of(
-    drawn: list[tuple[Key, Mel, Sampling]], call: Call, push: int, cutter: Cutter | None
-) -> Iterator[Part[Key]]:
-    audios = _new_audios([len(mel) * call.timing.hop for _, mel, _ in drawn])
-    for (key, mel, sampling), audio in zip(drawn, audios, strict=True):
-        yield from Item(key, mel, audio, push, cutter).parts(call, sampling)
+        for item, audio in zip(items, _new_audios([item.frames * hop for item in items]), strict=True):
+            item.audio = audio
+        return items
 
 
 def _new_audios(lengths: list[int]) -> list[np.ndarray]:

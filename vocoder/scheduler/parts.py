@@ -1,7 +1,7 @@
 """One mel of a batch, and the utterances that speak it. A long mel is never converted whole."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -10,65 +10,74 @@ from vocoder.engine.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.intake.mels import Mel
 from vocoder.scheduler.segments import Cutter
-from vocoder.scheduler.utterance import Call, Utterance
+from vocoder.scheduler.utterance import NO_AUDIO, Call, Utterance
 
 Key = TypeVar("Key")
 
 
 class Item(Generic[Key]):
-    """One mel, with the array for its audio. `push` frames are converted and pushed at once."""
+    """One mel. `push` frames are converted and pushed at once. It must be given its `audio` before it has parts."""
 
-    def __init__(self, key: Key, mel: Mel, audio: np.ndarray, push: int, cutter: Cutter | None) -> None:
-        self.key, self.audio, self.push, self.frames = key, audio, push, len(mel)
+    def __init__(self, key: Key, mel: Mel, sampling: Sampling, push: int, cutter: Cutter | None) -> None:
+        self.key, self.sampling, self.push, self.frames = key, sampling, push, len(mel)
+        self.audio = NO_AUDIO
         self.cutter = cutter if cutter and self.frames > cutter.longest else None
-        self.mel = mel[:] if self.frames <= push else mel  # a short one is then not converted again for its cuts
+        self.mel: Mel | np.ndarray = mel
+        self._cuts: Iterable[int] = ()
+        if self.frames <= push:  # it is converted and cut at once, while its check has left it in the cache
+            self.mel = mel[:]
+            self._cuts = list(self.cutter.cuts(self.mel)) if self.cutter else ()
+        elif self.cutter:
+            self._cuts = self.cutter.cuts(mel)
         # Its parts refer to it. Were it to refer to them, a cancelled call's audio would wait for a collection.
-        self._unjoined: list[tuple[Utterance, list[int]]] = []
+        self._unsettled: list[Utterance] = []
         self._failed = False
 
-    def parts(self, call: Call, sampling: Sampling) -> Iterator["Part[Key]"]:
+    def parts(self, call: Call) -> Iterator["Part[Key]"]:
         for bounds in self._bounds(call.timing.behind + call.timing.ahead):
             if self._failed:
                 return
-            part = Part(self, call, sampling, bounds)
-            self._unjoined.append((part.utterance, bounds))
+            part = Part(self, call, bounds)
+            self._unsettled.append(part.utterance)
             yield part
 
-    def settle(self) -> np.ndarray | VocoderError | None:
-        """Joins the parts that have ended, in order. Returns what the caller is to be given, once."""
-        while self._unjoined and self._unjoined[0][0].ended:
-            utterance, bounds = self._unjoined.pop(0)
+    def settle(self, unjoined: list[Utterance]) -> np.ndarray | VocoderError | None:
+        """Takes its parts that have ended, in order, and adds those that need seams to `unjoined`.
+
+        Returns what the caller is to be given once those have been made. It returns that only once.
+        """
+        while self._unsettled and self._unsettled[0].ended:
+            utterance = self._unsettled.pop(0)
             if utterance.error:
                 self._failed = True
-                self._unjoined.clear()
+                self._unsettled.clear()
                 return utterance.error
             if self.cutter:
-                self.cutter.join(self.audio, bounds, utterance.lead_ins)
-            if bounds[-1] == self.frames:
+                unjoined.append(utterance)
+            if utterance.feed.length == len(self.audio):
                 return self.audio
         return None
 
     def _bounds(self, context: int) -> Iterator[list[int]]:
         """Of each part: as many segments as one push can hold with their context, and at least one."""
-        if not self.cutter:
-            yield [0, self.frames]
-        elif self.frames <= self.push:
-            yield [0, *self.cutter.cuts(self.mel), self.frames]
-        else:
-            bounds, most = [0], self.push - context - self.cutter.warm_up - self.cutter.overlap
-            for cut in itertools.chain(self.cutter.cuts(self.mel), [self.frames]):
-                if len(bounds) > 1 and cut - bounds[0] > most:
-                    yield bounds
-                    bounds = bounds[-1:]
-                bounds.append(cut)
-            yield bounds
+        if not self.cutter or self.frames <= self.push:
+            yield [0, *self._cuts, self.frames]
+            return
+        bounds, most = [0], self.push - context - self.cutter.warm_up - self.cutter.overlap
+        for cut in itertools.chain(self._cuts, [self.frames]):
+            if len(bounds) > 1 and cut - bounds[0] > most:
+                yield bounds
+                bounds = bounds[-1:]
+            bounds.append(cut)
+        yield bounds
 
 
 class Part(Generic[Key]):
     """The utterance that speaks an item's segments between neighbouring `bounds`, which are frames."""
 
-    def __init__(self, item: Item[Key], call: Call, sampling: Sampling, bounds: list[int]) -> None:
-        self.item, self.bounds, timing = item, bounds, call.timing
+    def __init__(self, item: Item[Key], call: Call, bounds: list[int]) -> None:
+        self.item, timing = item, call.timing
+        self._own_samples = (bounds[-1] - bounds[0]) * timing.hop
         self._next, self._stop = 0, item.frames  # the frames that have yet to be pushed
         if item.cutter:
             segments, lead_ins = item.cutter.segments(bounds, item.frames)
@@ -77,7 +86,7 @@ class Part(Generic[Key]):
             self._stop = min(end // timing.hop + timing.ahead, item.frames)
             self.utterance = Utterance(
                 call,
-                sampling,
+                item.sampling,
                 audio=item.audio,
                 length=end,
                 segments=segments,
@@ -85,7 +94,7 @@ class Part(Generic[Key]):
                 first_frame=self._next,
             )
         else:
-            self.utterance = Utterance(call, sampling, audio=item.audio, length=len(item.audio))
+            self.utterance = Utterance(call, item.sampling, audio=item.audio, length=len(item.audio))
 
     def push(self) -> Utterance:
         """Its next frames. It will ask for more while half of these are left."""
@@ -103,8 +112,7 @@ class Part(Generic[Key]):
     def progress(self) -> int:
         """Its share of the item's samples so far. Warm-ups and overlaps are work too, so they count in proportion."""
         utterance, segments = self.utterance, self.utterance.segments
-        own = (self.bounds[-1] - self.bounds[0]) * utterance.call.timing.hop
         if not (made := utterance.made - utterance.first) or not self.item.cutter:
             return made
         work = int((segments["end"] - segments["first"]).sum())
-        return own * made // work
+        return self._own_samples * made // work

@@ -11,16 +11,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from vocoder.engine.copies import address_of
+from vocoder.engine import copies
 from vocoder.intake.mels import Mel
 from vocoder.mel.analysis import band_edges
 from vocoder.mel.scales import to_log
 from vocoder.model import Model
-from vocoder.scheduler.utterance import SEGMENT
+from vocoder.scheduler.utterance import SAMPLE_BYTES, SEGMENT, Utterance, all_segments
 
 _WARM_UP = 0.09  # seconds, or the network's reach into the past if that is longer
 _LOW_HZ = 1000  # the pitch's phase is what can clash at a seam, and its energy lies below this
 _BLOCK = 1 << 10  # frames whose loudness is found at once
+_SEAMS = 64  # that are made at once, which fit in the cache
 _PARTS = 16  # of an overlap. A seam is judged over four of them, and faded over the middle two
 
 
@@ -35,7 +36,6 @@ class Cutter:
         # Shorter segments cost more in warm-ups and in the scores, and longer ones make a short mel wait.
         self.shortest, self.longest = 5 * self.warm_up, 9 * self.warm_up
         self._usual = (self.shortest + self.longest) // 2
-        self._around = np.arange(-self.overlap, self.overlap)
         self._low_bins = 0
         if model.recipe:
             centres = band_edges(model.recipe)[1:-1]
@@ -60,7 +60,7 @@ class Cutter:
         """
         hop, warm_up, overlap = self._hop, self.warm_up, self.overlap
         lead_ins = np.empty((len(bounds) - 1, (warm_up + overlap) * hop), np.float32)
-        segments, address, row_bytes = [], address_of(lead_ins), lead_ins.strides[0]
+        segments, address, row_bytes = [], copies.address_of(lead_ins), lead_ins.strides[0]
         for start, stop in itertools.pairwise(bounds):
             first, own = (start - warm_up, start + overlap) if start else (0, 0)
             end = stop if stop == frames else stop + overlap
@@ -68,15 +68,21 @@ class Cutter:
             address += row_bytes
         return np.array(segments, SEGMENT), lead_ins
 
-    def join(self, audio: np.ndarray, bounds: Sequence[int], lead_ins: np.ndarray) -> None:
-        """Makes the seam at the start of each of those segments, once they and the one before them have been made."""
-        skipped = int(bounds[0] == 0)  # the mel's start is no cut
-        if cuts := bounds[skipped:-1]:
-            frames = audio.reshape(-1, self._hop)
-            around_cuts = np.array(cuts)[:, None] + self._around
-            earlier = frames.take(around_cuts, 0).reshape(len(cuts), -1)
-            later = lead_ins[skipped:, -earlier.shape[1] :]
-            frames[around_cuts] = seams(earlier, later).reshape(*around_cuts.shape, -1)
+    def join(self, utterances: Sequence[Utterance]) -> None:
+        """Makes the seam at the start of each of their segments. Those and the ones before them must have ended."""
+        segments = all_segments(utterance.segments for utterance in utterances)
+        counts = [len(utterance.segments) for utterance in utterances]
+        audios = np.repeat([copies.address_of(utterance.audio) for utterance in utterances], counts)
+        length, follows_a_cut = 2 * self.overlap * self._hop, segments["own"] > 0
+        starts, size = segments["own"] - length, SAMPLE_BYTES * length
+        in_audio = (audios + SAMPLE_BYTES * starts)[follows_a_cut]
+        in_lead_ins = (segments["lead_in"] + SAMPLE_BYTES * (starts - segments["first"]))[follows_a_cut]
+        for first in range(0, len(in_audio), _SEAMS):
+            earlier, later = in_audio[first : first + _SEAMS], in_lead_ins[first : first + _SEAMS]
+            versions, sizes = np.empty((2, len(earlier), length), np.float32), np.full(len(earlier), size)
+            copies.gather(versions[0].ravel(), earlier, sizes)
+            copies.gather(versions[1].ravel(), later, sizes)
+            copies.scatter(seams(*versions).ravel(), earlier, sizes)
 
     def _even(self, frames: int) -> Iterator[int]:
         count = math.ceil(2 * frames / (self.shortest + self.longest)) if frames > self.longest else 1
@@ -107,19 +113,20 @@ class Cutter:
 
 def seams(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
     """In each row, cross-fades two versions of the same samples where they differ least for their loudness."""
-    (count, length), size = earlier.shape, earlier.shape[1] // _PARTS
-    signals = np.empty((3, count, length), np.float32)
-    signals[0], signals[1] = earlier, later
-    change = np.subtract(later, earlier, out=signals[2])
-
-    parts = signals[..., : _PARTS * size].reshape(3, count, _PARTS, size)
-    energies = np.einsum("...i,...i->...", parts, parts)
-    pairs = energies[..., :-1] + energies[..., 1:]
-    earlier_energy, later_energy, change_energy = pairs[..., :-2] + pairs[..., 2:]  # of each run of four parts
-    places = (change_energy / np.sqrt(earlier_energy + later_energy + 1e-10)).argmin(1)
-
-    change *= _fades(length).take(places, 0)
+    change = later - earlier
+    loudness = np.sqrt(_energies(earlier) + _energies(later) + 1e-10)
+    places = (_energies(change) / loudness).argmin(1)
+    change *= _fades(change.shape[1]).take(places, 0)
     return np.add(earlier, change, out=change)
+
+
+def _energies(signals: np.ndarray) -> np.ndarray:
+    """In each row, the energy of every run of four parts."""
+    size = signals.shape[1] // _PARTS
+    parts = signals[:, : _PARTS * size].reshape(len(signals), _PARTS, size)
+    energies = np.einsum("ijk,ijk->ij", parts, parts)
+    pairs = energies[:, :-1] + energies[:, 1:]
+    return pairs[:, :-2] + pairs[:, 2:]
 
 
 @functools.lru_cache(maxsize=8)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from vocoder.engine.copies import address_of
-from vocoder.scheduler.utterance import SEGMENT, Feed, Utterance
+from vocoder.scheduler.utterance import SEGMENT, Feed, Utterance, all_segments
 
 _SAMPLING = np.dtype([("seed", "u8"), ("temperature", "f4"), ("speaker", "i4")])
 # A `Feed`, with each array as its address and its length. A mel that lies on a GPU has the address 0.
@@ -28,7 +28,7 @@ def new_rows(utterances: Sequence[Utterance], segments: Sequence[np.ndarray], pr
     rows["flags"] = [utterance.flags for utterance in utterances]
     rows["counters"] = [utterance.counters.buffer_info()[0] for utterance in utterances]
     rows = rows.repeat([len(its_segments) for its_segments in segments])
-    rows["segment"] = np.frombuffer(b"".join(map(np.ndarray.tobytes, segments)), SEGMENT)
+    rows["segment"] = all_segments(segments)
     rows["next"] = rows["segment"]["first"] - priming
     return rows
 

@@ -5,9 +5,9 @@ import numpy as np
 from vocoder.engine import copies
 from vocoder.engine.backend import AUDIBLE, FIRST, LAST, PRIMING, TASK, Windows
 from vocoder.engine.timing import Timing
-from vocoder.scheduler.utterance import MADE, WAKE_AT
+from vocoder.scheduler.utterance import MADE, SAMPLE_BYTES, WAKE_AT
 
-_SAMPLE_BYTES, _COUNTER_BYTES = 4, 8
+_COUNTER_BYTES = 8
 
 
 class Tasks:
@@ -62,10 +62,10 @@ class Tasks:
         wrapped = np.maximum(place + own - room, 0)
 
         addresses, sizes = np.empty((2, len(start), 3), np.int64)
-        addresses[:, 0], sizes[:, 0] = segment["lead_in"] + _SAMPLE_BYTES * (start - segment["first"]), early
-        addresses[:, 1], sizes[:, 1] = feed["audio"] + _SAMPLE_BYTES * place, own - wrapped
+        addresses[:, 0], sizes[:, 0] = segment["lead_in"] + SAMPLE_BYTES * (start - segment["first"]), early
+        addresses[:, 1], sizes[:, 1] = feed["audio"] + SAMPLE_BYTES * place, own - wrapped
         addresses[:, 2], sizes[:, 2] = feed["audio"], wrapped
-        copies.scatter(audio, addresses.ravel(), _SAMPLE_BYTES * sizes.ravel())
+        copies.scatter(audio, addresses.ravel(), SAMPLE_BYTES * sizes.ravel())
 
     def count_audio(self) -> np.ndarray:
         """Adds it to each utterance's `made`. Returns a task of each one that has thereby reached its `wake_at`."""

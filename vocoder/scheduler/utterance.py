@@ -15,6 +15,7 @@ from vocoder.errors import VocoderError
 from vocoder.model import Model
 
 NEVER = 1 << 62  # as a sample's number
+SAMPLE_BYTES = 4
 MADE, WAKE_AT = range(2)  # the places of an utterance's counters
 NO_AUDIO = np.empty(0, np.float32)
 _NO_FRAMES = np.empty((0, 0), np.float32)
@@ -164,6 +165,11 @@ class Utterance:
         """Rounds that have begun may still write to its audio, so `made` stays where it is."""
         self._valid, self.reached = self.made, sample
         self.error = error
+
+
+def all_segments(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    """`np.concatenate` would spend microseconds on each array's fields."""
+    return np.frombuffer(b"".join(map(np.ndarray.tobytes, arrays)), SEGMENT)
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
