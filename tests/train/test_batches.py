@@ -43,7 +43,7 @@ MODEL = model_in("tacotron2")
 
 @pytest.fixture
 def unvaried(monkeypatch):
-    for share in ("SILENT", "BLURRED"):
+    for share in ("SILENT", "BLURRED", "PAUSED"):
         monkeypatch.setattr(batches, share, 0)
     monkeypatch.setattr(batches, "FIXED", batches.FIXED._replace(quiet=0))
     monkeypatch.setattr(batches, "GAIN_DB", (0, 0))
@@ -243,6 +243,46 @@ def test_a_new_voice_hears_all_levels_alike_and_noise_under_a_silent_mel():
     levels, silent = batch.mel.mean((1, 2)), (batch.mel < np.log(1.001e-5)).all((1, 2))
     assert silent.any() and np.ptp(levels[~silent]) > np.log(100)
     assert batch.samples.std(1).min() > 0.85 and batch.samples.std(1).max() < 1.25
+
+
+@pytest.mark.parametrize(("recipe", "wanted"), [("tacotron2", [0.75, 1, 1, 0.7]), ("bigvgan", [0.75, 1, 1, 1])])
+def test_only_the_lowest_band_and_one_above_the_mel_are_cooled(unvaried, recipe, wanted):
+    model = model_in(recipe, "voice")
+    temperature = draw(hum(1, model.sample_rate), 4, model=model).temperature
+    assert np.abs(temperature - wanted).max() < 0.01
+
+
+def test_a_pause_is_a_quiet_flat_mel_over_white_noise(unvaried, monkeypatch):
+    model, sound = model_in("tacotron2", "voice"), hum(1, 22_050)
+    monkeypatch.setattr(batches, "RELATIVE", batches.RELATIVE._replace(quiet=0))
+    plain = draw(sound, 32, model=model, frames=16)
+    monkeypatch.setattr(batches, "PAUSED", 1)
+    batch = draw(sound, 32, model=model, frames=16)
+    paused = (batch.mel != plain.mel).any(2)
+    assert (
+        0.3 < paused.mean() < 0.7 and batch.mel[paused].max() < -6.5 and np.ptp(batch.mel[paused], axis=1).max() < 0.3
+    )
+    changed = batch.samples != plain.samples
+    at_centres = changed[:, model.network.shape.E :: model.hop]
+    assert (at_centres == paused[:, model.lookbehind : model.lookbehind + 16]).all()
+    assert batch.samples[changed].std() == pytest.approx(1, abs=0.02)
+
+
+def test_only_the_upper_bands_are_misheard_and_each_by_one_gain():
+    model = model_in("tacotron2", "voice")
+    batch = draw(HISS, 400, model=model, frames=2)
+    decibels = 20 * np.log10(batch.heard / batch.samples).reshape(400, -1, 4)
+    assert not decibels[..., 0].any() and np.ptp(decibels, axis=1).max() < 1e-4
+    np.testing.assert_allclose(decibels[:, 0, 1:].std(0), [3, 3, 12], rtol=0.15)
+    held_out = draw(HISS, 4, model=model, varied=False)
+    assert (held_out.heard == held_out.samples).all()
+
+
+@pytest.mark.parametrize(("match_mel", "deviation"), [(True, 1), (False, np.exp(-1))])
+def test_only_a_voice_without_matching_learns_to_make_up_for_an_inexact_mel(unvaried, match_mel, deviation):
+    model = replace(model_in("tacotron2", "voice"), match_mel=match_mel)
+    too_loud = mel_for(model, HISS, 22_050).T + np.float32(1)
+    assert draw(HISS, 8, model=model, mel=too_loud).samples.std() == pytest.approx(deviation, rel=0.15)
 
 
 def test_a_large_corpus_gets_fewer_speeds(recordings, monkeypatch):

@@ -61,7 +61,7 @@ def test_a_model_of_100_bands_at_24_khz_learns_from_predictions_and_speaks(place
     for pitch in (120, 150, 180):
         add_pair(audio, mels, f"at {pitch}.0 Hz", pitch, rate=44_100 if pitch == 150 else 24_000)
     mel = add_pair(tmp_path / "held out", mels, "other", 160)
-    options = ("--mels", mels, "--validation", tmp_path / "held out", "--steps", 200, "--learning-rate", 0.03)
+    options = ("--mels", mels, "--validation", tmp_path / "held out", "--steps", 200, "--learning-rate", 0.01)
     assert status_of(audio, output, *BIGVGAN, *options, "--shape", shape) == 0
     said = capsys.readouterr().err
     first, *_, last = map(float, re.findall(r"validation loss (\S+)", said))
@@ -177,11 +177,11 @@ def test_mels_that_do_not_fit_are_refused(places, tmp_path, capsys, files, cause
         "mine.json",
     ],
 )
-@pytest.mark.parametrize(("shape", "nats"), [("nv-large", 0.2), ("voice", 0.02)])
-def test_any_recipe_trains_and_speaks(recordings, tmp_path, monkeypatch, capsys, recipe, shape, nats):
+@pytest.mark.parametrize(("shape", "rate", "nats"), [("nv-large", 0.1, 0.2), ("voice", 0.03, 0.02)])
+def test_any_recipe_trains_and_speaks(recordings, tmp_path, monkeypatch, capsys, recipe, shape, rate, nats):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.json").write_text(json.dumps({"sample_rate": 8000, "hop": 80, "fmax": 4000, "bins": 20}))
-    options = ("--steps", 40, "--learning-rate", 0.1, "--shape", shape, "--validation", recordings / "more")
+    options = ("--steps", 40, "--learning-rate", rate, "--shape", shape, "--validation", recordings / "more")
     train(recordings, "voice", *SMALL, "--recipe", recipe, *options)
     model, wanted = load_model("voice"), find_recipe(recipe)
     first, last = map(float, re.findall(r"validation loss (\S+)", capsys.readouterr().err))

@@ -117,7 +117,7 @@ def small_batch(net, temperature):
     generator, samples = torch.Generator().manual_seed(0), (2, net.E + 2 * net.model.hop)
     mel = torch.randn(2, net.context + 2, net.model.bins, generator=generator) - 5
     drawn = torch.randint(net.A, samples, generator=generator) if net.A else torch.randn(samples, generator=generator)
-    return mel, drawn, torch.full((2, 2 * net.steps_a_frame), temperature), torch.tensor([0.0, 1.0])
+    return mel, drawn, drawn, torch.full((2, 2 * net.steps_a_frame, net.B), temperature), torch.tensor([0.0, 1.0])
 
 
 @pytest.mark.parametrize("shape", DESIGNS)
@@ -137,10 +137,11 @@ def test_cooled_outputs_fit_as_well_as_plain_ones_sampled_at_that_temperature(sh
 @pytest.mark.parametrize(("kind", "outputs"), [("logistic", 9), ("gaussian", 6), ("gaussian", 2)])
 def test_a_mixtures_loss_is_its_negative_log_density(kind, outputs):
     net = WaveNet(foreign_model(kind=kind, O=outputs))
-    mel, samples, temperature, narrow = small_batch(net, 1.0)
+    mel, samples, _, temperature, narrow = small_batch(net, 1.0)
+    heard = samples / 2
     with torch.no_grad():
-        found = loss_of(net, mel, samples, temperature, narrow).item()
-        logits, means, log_scales = split_mixture(net(mel, samples[:, :-1], narrow)[:, 1:].flatten(0, 1).numpy())
+        found = loss_of(net, mel, samples, heard, temperature, narrow).item()
+        logits, means, log_scales = split_mixture(net(mel, heard[:, :-1], narrow)[:, 1:].flatten(0, 1).numpy())
     law = stats.logistic if kind == "logistic" else stats.norm
     densities = law.logpdf(samples[:, 2:].reshape(-1, 1).numpy(), means, np.exp(log_scales))
     assert found == pytest.approx(-special.logsumexp(special.log_softmax(logits, 1) + densities, 1).mean(), rel=1e-5)

@@ -72,6 +72,10 @@ class Analyser:
             mel = mel.clamp(recipe.low, recipe.high)
         return mel if self._stats is None else (mel - self._stats[0]) / self._stats[1]
 
+    def flat(self, decibels: Tensor) -> Tensor:
+        """The bands of a sound whose bands in `tacotron2` are all at this level."""
+        return 10 ** (decibels * self._recipe.power / 20) / self._to_tacotron2
+
     def voicing(self, bands: Tensor) -> Tensor:
         """[N, frames]: near 1 in voiced speech and quiet background, near 0 in fricatives and bursts."""
         power = (bands * self._to_tacotron2).pow(2 / self._recipe.power)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vocoder.engine.frames import Framing
 from vocoder.errors import require
 from vocoder.mel.analysis import recipe_of
 from vocoder.model import Model
@@ -16,9 +17,19 @@ from vocoder.train.encoder import Encoder
 # Shares of the segments.
 SILENT = 0.01
 BLURRED = 0.1
+PAUSED = 0.04  # for a voice with an envelope
 
 GAIN_DB = (-11, 3)
+PAUSE_FRAMES = (3, 24)
+PAUSE_DB = (-110, -60)  # of its flat mel, in `tacotron2`, whose floor is -100
 MOST_BLUR = 0.3  # the weight of each neighbouring frame and bin
+# The deviation of the gain at which the network hears its own past, in each band but the lowest. One that could trust
+# its past for the level would wander from the mel's once it runs free.
+MISHEARD_DB = 3.0
+# A band above the mel's is a guess. Its past counts for little, and it is always cooled: a few bright recordings would
+# otherwise set its energy for every voice.
+GUESS_MISHEARD_DB = 12.0
+GUESS_TEMPERATURE = 0.7
 
 
 class Scale(NamedTuple):
@@ -38,12 +49,13 @@ FIXED = Scale(quiet=0.05, quietest_db=-30, dither=2e-5, in_silence=2e-5)
 class Batch(NamedTuple):
     mel: Tensor  # [N, lookbehind + frames + lookahead, bins]
     samples: Tensor  # [N, E + frames * hop]: those that precede the segment, then its own
-    temperature: Tensor  # [N, steps] at which the voice should in effect be sampled
+    heard: Tensor  # the same, as the network is given them
+    temperature: Tensor  # [N, steps, B] at which the voice should in effect be sampled
     narrow: Tensor  # [N] how much of the top of the band the audio lacks, from 0 to 1
 
 
 class Batches:
-    """`varied` segments have other gains and some blur, unless their mels are given, and a few are silent."""
+    """`varied` segments have other gains and some blur, unless their mels are given, and a few have silence."""
 
     def __init__(self, model: Model, corpus: Corpus, *, size: int, frames: int, cooling: float, varied: bool) -> None:
         self._model, self._recipe, self._corpus, self._device = model, recipe_of(model), corpus, corpus.audio.device
@@ -58,6 +70,8 @@ class Batches:
         self._starts = -(-self._before // hop) * hop, len(corpus.audio) - self._after + 1
         require(self._starts[0] < self._starts[1], f"{corpus.seconds:.2f} s of audio is too little; lower --frames")
         self._generator = torch.Generator(self._device)
+        bands = torch.arange(model.network.bands, device=self._device)
+        self._lowest, self._guessed = bands == 0, bands * model.sample_rate / 2 / len(bands) >= self._recipe.fmax
 
     def draw(self, count: int, seed: int) -> list[Batch]:
         """Many batches cost a GPU little more than one."""
@@ -74,15 +88,21 @@ class Batches:
         spans = self._analysed, self._encoder.span
         analysed, coded = (audio[:, first + start : first + stop] for start, stop in spans)
         bands = analyser.bands(analysed)
-        mel = analyser.mel(bands, (corpus.greatest[copies, None] * gain**self._recipe.power)[:, :, None])
-        mel = self._blur(mel) if self._varied else mel
+        greatest = (corpus.greatest[copies, None] * gain**self._recipe.power)[:, :, None]
+        own = analyser.mel(bands, greatest)
+        mel = self._blur(own) if self._varied else own.clone()
         replaced = (given & ~silent)[:, 0]
         frames = torch.arange(-model.lookbehind, self._frames + model.lookahead, device=device)
         mel[replaced] = corpus.mel[starts[replaced] // model.hop + frames]
+        # Matching would undo any attempt to make up for an inexact mel, so such a voice is not taught to.
+        samples = self._dithered(self._encoder.samples(coded, own if model.match_mel else mel), silent)
+        if self._varied and model.envelope is not None:
+            mel, samples = self._with_pauses(mel, samples, greatest)
         whole = Batch(
             mel=mel,
-            samples=self._dithered(self._encoder.samples(coded, mel), silent),
-            temperature=1 - self._cooling * self._at_steps(analyser.voicing(bands)),
+            samples=samples,
+            heard=self._misheard(samples),
+            temperature=self._temperature(self._at_steps(analyser.voicing(bands))),
             narrow=corpus.narrow[copies],
         )
         return [Batch(*parts) for parts in zip(*(part.contiguous().split(self._size) for part in whole), strict=True)]
@@ -96,6 +116,30 @@ class Batches:
             torch.where(silent, self._scale.in_silence, self._scale.dither),
         )
         return (samples + deviation * noise).clamp(sampler.low, sampler.high)
+
+    def _with_pauses(self, mel: Tensor, samples: Tensor, greatest: Tensor) -> tuple[Tensor, Tensor]:
+        """Pipelines splice silence into mels. No sound begins so sharply, so an untaught voice would begin late."""
+        model, device = self._model, self._device
+        chosen, length = self._uniform(samples) < PAUSED, self._uniform(samples, *PAUSE_FRAMES)
+        frames = torch.arange(mel.shape[1], device=device)
+        paused = chosen & ((frames / length + self._uniform(samples, 0, 2)) % 2 < 1)
+        times = torch.arange(samples.shape[1], device=device) - model.network.shape.E - Framing.of(model).centre
+        nearest = ((times / model.hop).round().long() + model.lookbehind).clamp(0, len(frames) - 1)
+        hush = self._analyser.mel(self._analyser.flat(self._uniform(mel, *PAUSE_DB)), greatest)
+        noise = torch.randn(samples.shape, generator=self._generator, device=device)
+        return torch.where(paused[..., None], hush, mel), torch.where(paused[:, nearest], noise, samples)
+
+    def _misheard(self, samples: Tensor) -> Tensor:
+        bands = self._model.network.bands
+        if bands == 1 or not self._varied:
+            return samples
+        deviations = torch.where(self._guessed, GUESS_MISHEARD_DB, MISHEARD_DB) * ~self._lowest
+        decibels = deviations * torch.randn(len(samples), 1, bands, generator=self._generator, device=self._device)
+        return (samples.unflatten(1, (-1, bands)) * 10 ** (decibels / 20)).flatten(1)
+
+    def _temperature(self, voicing: Tensor) -> Tensor:
+        """The bands between the lowest and a guess are mostly noise, which cooling would only make fade away."""
+        return torch.where(self._guessed, GUESS_TEMPERATURE, 1 - self._cooling * voicing[..., None] * self._lowest)
 
     def _uniform(self, segments: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
         """One number for each segment, shaped to broadcast over it."""

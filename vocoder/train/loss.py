@@ -14,12 +14,12 @@ UNSCORED = 16  # the first 1/16 of a segment has too little history to learn fro
 BAND_WEIGHTS = {1: (1.0,), 2: (0.85, 0.15), 4: (0.6, 0.24, 0.08, 0.08)}
 
 
-def loss_of(net: WaveNet, mel: Tensor, samples: Tensor, temperature: Tensor, narrow: Tensor) -> Tensor:
+def loss_of(net: WaveNet, mel: Tensor, samples: Tensor, heard: Tensor, temperature: Tensor, narrow: Tensor) -> Tensor:
     """Nats a sample, with the bands weighted. The outputs that fit best are the data's, sampled at `temperature`."""
     with torch.autocast(mel.device.type, torch.bfloat16, enabled=mel.is_cuda and net.fits_bfloat16):
-        outputs = net(mel, samples[:, : -net.B], narrow)
+        outputs = net(mel, heard[:, : -net.B], narrow)
     first = outputs.shape[1] // UNSCORED
-    outputs, temperature = outputs[:, first:].float().unflatten(-1, (net.B, -1)), temperature[:, first:, None, None]
+    outputs, temperature = outputs[:, first:].float().unflatten(-1, (net.B, -1)), temperature[:, first:, :, None]
     targets = samples[:, net.E + first * net.B :].unflatten(1, (-1, net.B))
     if net.kind == "softmax":
         return functional.cross_entropy((outputs * temperature).flatten(0, 2), targets.flatten())
