@@ -75,7 +75,7 @@ class Watched(ReferenceBackend):
     def release(self):
         self._open.set()
 
-    def generate(self, round):
+    def start(self, round):
         self.entered.set()
         assert self._open.wait(PATIENCE)
         assert not self.closed
@@ -83,10 +83,9 @@ class Watched(ReferenceBackend):
             raise self.failure
         self.rounds.append(dict(round.tasks[["seed", "slot"]].tolist()))
         self.steps += round.tasks["steps"].sum()
-        super().generate(round)
-        return np.array(
-            [at >= self.poisoned.get(seed, np.inf) for seed, at in round.tasks[["seed", "sample"]].tolist()]
-        )
+        audio, failed = super().start(round)()
+        failed |= [at >= self.poisoned.get(seed, np.inf) for seed, at in round.tasks[["seed", "sample"]].tolist()]
+        return lambda: Outcome(audio, failed)
 
     def save(self, slot):
         self.parked += 1

@@ -47,8 +47,8 @@ def test_any_pieces_give_the_one_shot_audio(model, device, monkeypatch):
 @pytest.mark.parametrize("count", [1, 3])
 def test_only_streams_that_start_together_begin_with_a_lead(model, watched, count):
     voice, backend = watched(3)
-    run, pause = backend.generate, threading.Event()
-    backend.generate = lambda round: pause.wait(0.005) or run(round)  # so that readers see every round
+    run, pause = backend.start, threading.Event()
+    backend.start = lambda round: pause.wait(0.005) or run(round)  # so that readers see every round
     submitted = count_submissions(voice)
     backend.hold()
     streams = [voice.stream(mel_of(model, 500)) for _ in range(count)]
