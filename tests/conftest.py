@@ -1,8 +1,8 @@
-from pathlib import Path
-
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.shared import shared_folder
+from vocoder.cpu.cores import usable_cores
 from vocoder.cuda.presence import gpu_present
 
 settings.register_profile(
@@ -15,6 +15,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """A GPU's tests measure its free memory, so they run alone. Each worker loads torch, hence the limit."""
+    return 0 if gpu_present() else min(usable_cores(), 8)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpu_present():
         pytest.skip("needs an NVIDIA GPU, and this machine has none")
@@ -22,11 +28,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def shared():
-    """Recordings, mels and checkpoints that are not ours to ship."""
-    folder = Path(__file__).resolve().parents[2] / "shared"
-    if not folder.is_dir():
-        pytest.skip("needs the test data in ../shared, which is absent")
-    return folder
+    return shared_folder()
 
 
 @pytest.fixture(params=["reference", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -128,7 +128,7 @@ def test_a_name_may_begin_as_a_comment_does_and_a_row_commented_out_is_told(voco
     assert (status, frames_made("out")) == (0, {"#1": 1}) and "line 3 of list.txt (a comment)" in warning
 
 
-@pytest.mark.parametrize(("folder", "file", "listed"), itertools.product(("NFC", "NFD"), repeat=3))
+@pytest.mark.parametrize(("folder", "file", "listed"), list(itertools.product(("NFC", "NFD"), repeat=3)))
 def test_accents_find_each_other_in_either_form(vocoder, folder, file, listed):
     save(f"{normalize(folder, 'été')}/{normalize(file, 'café')}.npy")
     assert speak(vocoder, "list.txt", normalize(listed, "été/café.npy")) == ([], {normalize(file, "café"): 20})

@@ -2,11 +2,11 @@
 
 import functools
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.cuda.cases import GPUS, H100, SMALL
+from tests.cuda.sources import nvrtc_report
 from vocoder import Vocoder
 from vocoder.bench import speed
 from vocoder.checks import TOLERANCES, check_engine, steps_to_check
@@ -37,10 +37,7 @@ def compile_for(name, limits, precision="float16", streams=None, source=None):
     shape = model_of(name).network.shape
     plans = ranked_plans(shape, precision, streams or default_streams(shape, precision, limits), limits)
     plan = next(plan for plan in plans if source in (None, plan.source))
-    sources = [program.source for program in programs_for(model_of(name), plan, limits)]
-    options = [compiler_options(source, limits.capability) for source in sources]
-    with ThreadPoolExecutor() as pool:
-        report = "".join(report for _, report in pool.map(bindings.compile_cubin, sources, options))
+    report = "".join(nvrtc_report(program, limits.capability) for program in programs_for(model_of(name), plan, limits))
     spills = re.findall(r"(\d+) bytes spill stores", report)
     report = report.replace("warning: Architectures prior to", "")  # that CUDA 13 will drop them
     # ptxas gives a code to its notes, such as that it had to run a warpgroup's products one at a time.
@@ -54,6 +51,7 @@ def test_the_voices_kernels_compile_without_spills_for_every_architecture(gpu):
     assert compile_for("voice", GPUS[gpu], streams=4096, source="batch") == ("batch", 0)
     assert compile_for("voice", GPUS[gpu], "float32") == ("float_ring", 0)
     assert compile_for("voice", GPUS[gpu], "float32", source="general") == ("general", 0)
+    assert compile_for("nv-large", GPUS[gpu]) == ("ring", 0)
 
 
 @pytest.mark.parametrize("name", MODELS)

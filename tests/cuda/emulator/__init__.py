@@ -11,25 +11,40 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.builds import cached, version_of
+from tests.cuda.sources import trimmed
 from vocoder.cuda.driver import Gpu
 
 ENTRY = """
 extern "C" void run_NAME(const void* argument) { NAME(*(const decltype(argument_of(NAME))*)argument); }
 extern "C" const int size_of_NAME = sizeof(argument_of(NAME));
 """
-FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
-FLAGS += ["-fsanitize=alignment,bounds", "-fno-sanitize-recover"]
+FLAGS = ["-std=c++17", "-O1", "-fPIC", "-w", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-fno-gnu-unique", "-pipe"]
+FLAGS += ["-fsanitize=alignment,bounds", "-fno-sanitize-recover", "-fno-semantic-interposition"]
 GUARD = 256
 
 
+def compiled(name, files, *arguments):
+    """The file that g++ makes of `files`. Any path in `arguments` is from the cache, and so stands for its contents."""
+
+    def make(path):
+        with tempfile.TemporaryDirectory() as folder:
+            for file, text in files.items():
+                Path(folder, file).write_text(text)
+            subprocess.run(["g++", *FLAGS, *arguments, "-o", path], cwd=folder, check=True)
+
+    return cached(name, (files, FLAGS, arguments, version_of("g++")), make)
+
+
 def build(program):
+    own = {name: Path(__file__).with_name(name).read_text() for name in ("ptx.cuh", "launch.cpp")}
+    # The standard headers take as long to parse as a kernel takes to compile, so they are precompiled.
+    header = compiled("ptx.h.gch", {"ptx.h": own["ptx.cuh"]}, "ptx.h").with_suffix("")
+    launch = compiled("launch.o", own, "-c", "launch.cpp")
+    source = trimmed(program.source._replace(files={**program.source.files, "ptx.cuh": ""}))
     entries = "".join(ENTRY.replace("NAME", name) for name in program.kernels)
-    with tempfile.TemporaryDirectory() as folder:
-        files = {**program.source.files, "ptx.cuh": Path(__file__).with_name("ptx.cuh").read_text()}
-        for name, text in (files | {"main.cpp": files[program.source.main] + entries}).items():
-            Path(folder, name).write_text(text)
-        subprocess.run(["g++", *FLAGS, "main.cpp", "-o", "kernel.so"], cwd=folder, check=True)
-        return ctypes.CDLL(f"{folder}/kernel.so")
+    files = source.files | {"main.cpp": source.files[source.main] + entries}
+    return ctypes.CDLL(str(compiled("kernel.so", files, "-shared", "-include", header, "main.cpp", launch)))
 
 
 class EmulatedGpu(Gpu):

@@ -86,6 +86,7 @@ inline jmp_buf scheduler;
 inline int block_size, cluster_size;
 inline void (*kernel)(const void*);
 inline const void* argument;
+extern float halves[1 << 16];  // the value of each float16
 
 inline void yield() {
   if (!_setjmp(current->resume)) _longjmp(scheduler, 1);
@@ -103,45 +104,6 @@ inline auto& exchange(std::initializer_list<u32> words) {
   std::copy(words.begin(), words.end(), values[current->index.x % 32]);
   wait(current->warp->barrier, 32);
   return values;
-}
-
-inline void run_together(std::vector<uint2> indices, int shared_bytes) {
-  constexpr size_t STACK = 1 << 16;
-  std::vector<Barrier> clusters(indices.size());
-  std::vector<Block> blocks(indices.size());
-  std::vector<Warp> warps(indices.size() * block_size / 32);
-  std::vector<Thread> threads(indices.size() * block_size);
-  static std::vector<std::unique_ptr<char[]>> stacks;
-  while (stacks.size() < threads.size()) stacks.emplace_back(new char[STACK]);
-  for (size_t i = 0; i < blocks.size(); i++)  // shared memory starts as NaNs
-    blocks[i] = {
-        {}, {}, {}, std::vector<Line>((shared_bytes + 127) / 128), &clusters[i / cluster_size], indices[i]};
-  ucontext_t prototype;
-  getcontext(&prototype);
-  for (size_t i = 0; i < threads.size(); i++) {
-    Thread& thread = threads[i];
-    thread.block = &blocks[i / block_size], thread.warp = &warps[i / 32], thread.index = {u32(i % block_size), 0};
-    thread.start = prototype;
-    thread.start.uc_stack = {stacks[i].get(), 0, STACK};
-    makecontext(&thread.start, [] { kernel(argument), current->ended = true, _longjmp(scheduler, 1); }, 0);
-  }
-  auto resume = [](Thread& thread) __attribute__((noinline)) {
-    current = &thread;
-    if (_setjmp(scheduler)) return;
-    if (thread.begun) _longjmp(thread.resume, 1);
-    thread.begun = true;
-    setcontext(&thread.start);
-  };
-  // A warp runs until it is stuck, so warps drift as far apart as their barriers allow.
-  for (bool running = true; running;) {
-    running = false;
-    for (size_t w = 0; w < warps.size(); w++)
-      for (int generation = -1; generation != warps[w].barrier.generation;) {
-        generation = warps[w].barrier.generation;
-        for (size_t i = 32 * w; i < 32 * w + 32; i++)
-          if (!threads[i].ended) running = true, resume(threads[i]);
-      }
-  }
 }
 
 inline void fail(const char* message) { std::fputs(message, stderr), std::abort(); }
@@ -170,18 +132,6 @@ inline char* in_cluster(u32 address) {
 
 #define threadIdx (emulator::current->index)
 #define blockIdx (emulator::current->block->index)
-
-extern "C" void emulate(void (*kernel)(const void*), const void* argument, u32 columns, u32 rows, int threads,
-                        int shared_bytes, int cluster, u32 together) {
-  emulator::kernel = kernel, emulator::argument = argument, emulator::block_size = threads,
-  emulator::cluster_size = cluster;
-  for (u32 row = 0; row < rows; row++)
-    for (u32 first = 0; first < columns; first += together) {
-      std::vector<uint2> indices;
-      for (u32 column = first; column < min(first + together, columns); column++) indices.push_back({column, row});
-      emulator::run_together(indices, shared_bytes);
-    }
-}
 
 template <typename Argument> Argument argument_of(void (*kernel)(Argument));
 
@@ -232,14 +182,7 @@ inline u32 pack(float first, float second) {
   return bits_as<unsigned short>(_Float16(first)) | u32(bits_as<unsigned short>(_Float16(second))) << 16;
 }
 inline u32 rectify(float2 values) { return pack(values.x < 0 ? 0 : values.x, values.y < 0 ? 0 : values.y); }
-inline float2 unpack(u32 pair) {
-  static const auto values = [] {
-    std::vector<float> all;
-    for (u32 bits = 0; bits < 1 << 16; bits++) all.push_back(bits_as<_Float16>((unsigned short)bits));
-    return all;
-  }();
-  return {values[pair & 0xFFFF], values[pair >> 16]};
-}
+inline float2 unpack(u32 pair) { return {emulator::halves[pair & 0xFFFF], emulator::halves[pair >> 16]}; }
 inline float fast_tanh(float x) { return std::tanh(x); }
 inline float fast_exp2(float x) { return std::exp2(x); }
 
