@@ -23,25 +23,41 @@ def shipped(folder: str) -> Path:
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
-@contextlib.contextmanager
-def reading(path: PathLike, limit: int = 1 << 63) -> Iterator[tuple[BinaryIO, int]]:
-    """Yields the file and its size, from 1 to `limit` bytes. Whatever goes wrong in the block is blamed on the file."""
-    with naming(path), _open(path) as file:
-        size = os.fstat(file.fileno()).st_size
-        require(size, "it is empty")
-        require(size <= limit, f"it has {size:,} bytes, over the limit of {limit:,} for such a file")
+class reading:
+    """Gives the file and its size, from 1 to `limit` bytes. Whatever goes wrong in the block is blamed on the file.
+
+    It is a class because Python 3.10's `contextmanager` makes a reference cycle of an exception that passes through.
+    A generator that was dropped inside the block would then keep its arrays until a full collection.
+    """
+
+    def __init__(self, path: PathLike, limit: int = 1 << 63) -> None:
+        self._path, self._limit = path, limit
+
+    def __enter__(self) -> tuple[BinaryIO, int]:
+        with naming(self._path):
+            self._file = _open(self._path)
         try:
-            pointer = file.read(23) == b"version https://git-lfs"
+            size = os.fstat(self._file.fileno()).st_size
+            require(size, "it is empty")
+            require(size <= self._limit, f"it has {size:,} bytes, over the limit of {self._limit:,} for such a file")
+            pointer = self._file.read(23) == b"version https://git-lfs"
             require(not pointer, "it is only a Git LFS pointer; run `git lfs pull` to fetch the file itself")
-            file.seek(0)
-            yield file, size
-        except (VocoderError, Warning):
+            self._file.seek(0)
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
             raise
-        except MemoryError:
-            raise InputError("there is not enough memory to read it") from None
-        except Exception as error:  # parsers answer bad bytes with nearly anything
+        return self._file, size
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._file.close()
+        if isinstance(error, InputError):
+            raise InputError(f"{self._path}: {error}") from error.__cause__
+        if isinstance(error, MemoryError):
+            raise InputError(f"{self._path}: there is not enough memory to read it") from None
+        # Parsers answer bad bytes with nearly anything.
+        if isinstance(error, Exception) and not isinstance(error, VocoderError | Warning):
             cause = f"{type(error).__name__}: {error!s:.100}"
-            raise InputError(f"it is cut short or damaged ({cause}); fetch or save it again") from error
+            raise InputError(f"{self._path}: it is cut short or damaged ({cause}); fetch or save it again") from error
 
 
 def _open(path: PathLike) -> BinaryIO:

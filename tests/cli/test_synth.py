@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import pickle
@@ -171,12 +172,14 @@ def test_memory_is_flat_over_many_mels(vocoder, name, output):
         np.savez("in.npz", **mels)
         for key, mel in mels.items():
             save(f"in/{key}.npy", mel)
+        gc.disable()  # or else chance would decide how many mels a reference cycle holds
         tracemalloc.start()
         try:
             assert vocoder("synth", name, "-o", output, "--max-streams", 4, *ON_CPU).status == 0
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
+            gc.enable()
 
     few = peak(20)
     assert peak(100) - few < 3_000_000  # of the 13 MB that the other mels have
@@ -209,8 +212,9 @@ def test_nv_wavenets_own_files(vocoder, shared):
     np.testing.assert_array_equal(samples("bin.wav"), samples("pt.wav"))
 
 
-def test_the_shipped_voice_is_the_default(vocoder):
-    assert vocoder("synth", "a.npy", "--device", "cpu") == (0, "a.wav\n", [])
+@pytest.mark.parametrize("model", [[], ["--model", "nv-large"]], ids=["by default", "by name"])
+def test_a_shipped_voice_speaks(vocoder, model):
+    assert vocoder("synth", "a.npy", "--device", "cpu", *model) == (0, "a.wav\n", [])
     assert vocoder("mel", "a.wav", "-o", "again.npy").status == 0
     heard, wanted = np.load("again.npy")[:, :20], np.load("a.npy")
     assert np.corrcoef(heard.ravel(), wanted.ravel())[0, 1] > 0.7
