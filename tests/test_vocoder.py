@@ -168,9 +168,10 @@ def peak_in_gap(audio, start):
 
 
 @pytest.mark.parametrize(("device", "seeds"), [("cpu", 2), pytest.param("cuda", 256, marks=pytest.mark.gpu)])
-def test_two_seconds_at_the_floor_hold_no_burst(device, seeds):
+@pytest.mark.parametrize("name", ["voice", "nv-large"])
+def test_two_seconds_at_the_floor_hold_no_burst(name, device, seeds):
     speech = SENTENCE[:, 30:55]
-    with Vocoder.load(device=device) as voice:
+    with Vocoder.load(name, device=device) as voice:
         audios = voice.synthesize_batch([with_gap(speech)] * seeds, seed=range(seeds))
     assert min(np.abs(audio[-25 * 256 :]).max() for audio in audios) > 0.05
     assert max(peak_in_gap(audio, 25) for audio in audios) < 10 ** (-70 / 20)
