@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,17 @@ from vocoder.errors import InputError
 from vocoder.mel.analysis import analyse, filterbank, mel_for, window
 from vocoder.mel.scales import silence
 from vocoder.model.recipes import RECIPES, find_recipe
+
+HOMEMADE = {"tacotron2-db", "tacotron2-power-db", "tacotron2-log10", "tacotron2-linear", "tacotron2-power"}
+
+
+@pytest.mark.parametrize("name", [name for name in RECIPES if name not in HOMEMADE])
+def test_a_recipe_gives_its_projects_own_mel(name):
+    """data/README.md says what made each."""
+    stored, recipe = np.load(Path(__file__).parent / "data/projects.npz"), RECIPES[name]
+    mel = analyse(stored["pcm"] / 32768, recipe.sample_rate, recipe)
+    tolerance = 1e-3 if name == "autovc" else 5e-5  # it adds noise to its audio
+    np.testing.assert_allclose(mel, stored[name], atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -20,7 +32,7 @@ from vocoder.model.recipes import RECIPES, find_recipe
         ("speecht5", RECIPES["speecht5"]),
     ],
 )
-def test_matches_each_projects_own_function(shared, key, recipe):
+def test_recorded_speech_gives_each_projects_own_mel(shared, key, recipe):
     expected = np.load(shared / "mels/recipes/expected.npz")
     np.testing.assert_allclose(analyse(expected["audio"], 22_050, recipe), expected[key], atol=1e-3, rtol=0)
 
