@@ -1,4 +1,4 @@
-"""Whatever a file holds, converting it ends in a model or a VocoderError, and allocates nothing large on the way."""
+"""Whatever a file holds, converting it ends in a model or an InputError, and allocates nothing large on the way."""
 
 import contextlib
 import functools
@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.convert import originals
-from vocoder import VocoderError, VocoderWarning
+from vocoder import InputError, VocoderError, VocoderWarning
+from vocoder.model.load import load_model
 
 _NV = {"L": 2, "R": 2, "S": 2, "A": 130}
 TARGETS = {
@@ -41,16 +42,32 @@ def damage(data, random):
     return data
 
 
-def attempt(case):
-    with warnings.catch_warnings(), contextlib.suppress(VocoderError):
+@contextlib.contextmanager
+def little_memory():
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < 40 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def attempt(case, folder):
+    """A model that comes out must be one that a model file can hold."""
+    with warnings.catch_warnings(), little_memory():
         warnings.simplefilter("ignore", VocoderWarning)
-        assert case.convert().network.shape.L
+        try:
+            model = case.convert()
+        except InputError:
+            return
+    model.save(folder / "model.safetensors")
+    assert load_model(folder / "model.safetensors").network.shape == model.network.shape
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_cut_and_corrupted_files(tmp_path, target):
+def test_cut_and_corrupted_files(tmp_path, tmp_path_factory, target):
     write, pattern = TARGETS[target]
-    case = write(tmp_path)
+    case, results = write(tmp_path), tmp_path_factory.mktemp("results")
 
     @settings(max_examples=6 if "kan" in target else 40)  # each reading of HDF5 starts a process
     @given(st.randoms(use_true_random=True))
@@ -59,7 +76,7 @@ def test_cut_and_corrupted_files(tmp_path, target):
         whole = path.read_bytes()
         path.write_bytes(damage(whole, random))
         try:
-            attempt(case)
+            attempt(case, results)
         finally:
             path.write_bytes(whole)
 
@@ -75,7 +92,7 @@ def test_any_value_for_any_setting(tmp_path, version):
     @given(st.dictionaries(st.sampled_from(sorted(config)), st.sampled_from(ODD_VALUES), min_size=1, max_size=2))
     def check(changes):
         (tmp_path / "hparams.json").write_text(json.dumps(config | changes))
-        attempt(case)
+        attempt(case, tmp_path)
 
     check()
 
@@ -115,10 +132,5 @@ def circular(state):
 def test_a_small_file_cannot_ask_for_much_memory(tmp_path, change, message):
     case = originals.r9y9(tmp_path, 1, layers=2)
     case.edit(lambda saved: change(saved["state_dict"]))
-    tracemalloc.start()
-    try:
-        with pytest.raises(VocoderError, match=message):
-            case.convert()
-        assert tracemalloc.get_traced_memory()[1] < 40 << 20
-    finally:
-        tracemalloc.stop()
+    with little_memory(), pytest.raises(VocoderError, match=message):
+        case.convert()

@@ -275,14 +275,20 @@ def places(node):
 
 
 def use_if_accepted(saved):
-    """A file that loads has to run too."""
-    with contextlib.suppress(VocoderError):
+    """A file that loads has to run too, though huge weights may overflow."""
+    try:
         model = saved.read()
-        for device in ("reference", "cpu"):
-            with open_engine(model, device=device, max_streams=1) as engine:
-                model.decoder.decode(
-                    engine.generate(random_mel(model, 1).reshape(-1 if model.conditioner else 1, model.bins))
-                )
+    except InputError:
+        return
+    mel = random_mel(model, 1).reshape(-1 if model.conditioner else 1, model.bins)
+    for device in ("reference", "cpu"):
+        with open_engine(model, device=device, max_streams=1) as engine:
+            try:
+                samples = engine.generate(mel)
+            except VocoderError as error:
+                assert "activations overflowed" in str(error)
+            else:
+                assert len(model.decoder.decode(samples)) == model.hop
 
 
 ODD_VALUES = [None, True, False, 0, 1, -1, 2, 1.0, 0.5, 1e30, 10**30, float("nan"), float("inf"), "", "x", [], [1], {}]
