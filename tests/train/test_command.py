@@ -264,8 +264,8 @@ def test_hidden_files_are_left_out_and_linked_folders_are_read(recordings, tmp_p
     assert "Read 4 files" in capsys.readouterr().err
 
 
-def test_the_module_is_the_command_and_its_help_needs_no_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "vocoder.train", "--help"]
+def test_the_help_needs_no_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "vocoder", "train", "--help"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)
     assert "vocoder train" in done.stdout and "vocoder.train.predictions" in done.stderr
     assert not [line for line in done.stderr.splitlines() if line.endswith(" torch")]

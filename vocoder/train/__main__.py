@@ -1,6 +1,0 @@
-import sys
-
-from vocoder.cli import main
-
-if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
