@@ -17,7 +17,7 @@ from vocoder.mel.stats import read_datasets
 from vocoder.model.load import load_model
 
 DATA = Path(__file__).parent / "data"
-# The cases under shared/ are larger, and some were written by PyTorch 1.0. They are skipped where that folder is absent.
+# The cases under shared/ are larger, and some were written by PyTorch 1.0. Without that folder they are skipped.
 SOURCES = {
     "nv_checkpoint": "wavenet_3",
     "nv_exported": "model.pt",
