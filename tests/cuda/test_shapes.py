@@ -45,13 +45,19 @@ def compile_for(name, limits, precision="float16", streams=None, source=None):
     return plan.source, sum(map(int, spills))
 
 
+@pytest.mark.parametrize(
+    ("name", "kernel", "options"),
+    [
+        pytest.param("voice", "ring", {}, id="ring"),
+        pytest.param("voice", "batch", {"streams": 4096, "source": "batch"}, id="batch"),
+        pytest.param("voice", "float_ring", {"precision": "float32"}, id="float_ring"),
+        pytest.param("voice", "general", {"precision": "float32", "source": "general"}, id="general"),
+        pytest.param("nv-large", "ring", {}, id="nv-large"),
+    ],
+)
 @pytest.mark.parametrize("gpu", GPUS)
-def test_the_voices_kernels_compile_without_spills_for_every_architecture(gpu):
-    assert compile_for("voice", GPUS[gpu]) == ("ring", 0)
-    assert compile_for("voice", GPUS[gpu], streams=4096, source="batch") == ("batch", 0)
-    assert compile_for("voice", GPUS[gpu], "float32") == ("float_ring", 0)
-    assert compile_for("voice", GPUS[gpu], "float32", source="general") == ("general", 0)
-    assert compile_for("nv-large", GPUS[gpu]) == ("ring", 0)
+def test_the_voices_kernels_compile_without_spills_for_every_architecture(gpu, name, kernel, options):
+    assert compile_for(name, GPUS[gpu], **options) == (kernel, 0)
 
 
 @pytest.mark.parametrize("name", MODELS)
