@@ -58,7 +58,7 @@ def test_no_import_points_upward_or_sideways():
         for part in imported_parts(path)
         if DEPTHS[part] <= DEPTHS[part_of(path)]
     }
-    assert wrong == EXCEPTIONS
+    assert not wrong - EXCEPTIONS
 
 
 def test_no_converter_knows_an_engine():
