@@ -25,7 +25,6 @@ LAYERS = [
     "errors",
 ]
 DEPTHS = {name: depth for depth, row in enumerate(LAYERS) for name in row.split()}
-EXCEPTIONS = {("cuda/engine.py", "scheduler")}  # the public class of `vocoder.cuda` is a scheduler's engine
 
 
 def part_of(path):
@@ -58,7 +57,7 @@ def test_no_import_points_upward_or_sideways():
         for part in imported_parts(path)
         if DEPTHS[part] <= DEPTHS[part_of(path)]
     }
-    assert not wrong - EXCEPTIONS
+    assert not wrong
 
 
 def test_no_converter_knows_an_engine():
