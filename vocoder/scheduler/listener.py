@@ -41,14 +41,15 @@ class Listener:
         notify: Notify | None = None,
     ) -> None:
         self.scheduler, self._model, self._reading = scheduler, scheduler.model, reading
-        self._hop = scheduler.timing.hop
+        self._hop, self._lookahead = scheduler.timing.hop, scheduler.timing.lookahead
+        self._rate = self._model.sample_rate
         self.call = Call(scheduler.timing, live=True, notify=notify)
         self._utterance = Utterance(self.call, sampling, audio=NO_AUDIO)
         self._intake = MelStream(self._model, **reading)
         self._delivery = Delivery(self._model.sample_rate, rate, self._intake.late)
-        self._pushes: Iterator[tuple[np.ndarray, bool]] = iter(())  # what is left of the latest piece
+        self._pushes: Iterator[tuple[np.ndarray, bool]] | None = None  # what is left of a long piece
         self._push_frames = frames_in(self._model, _PUSH)
-        self._most_room = (2 * self._push_frames + scheduler.timing.lookahead) * self._hop  # in samples
+        self._long_piece, self._is_circular = max(_LONG_PIECE, self._model.bins), False
         self._given, self._dry_at = 0, 0.0  # samples read, and when a player of them would run dry
 
     def open(self, source: Any) -> Iterator[Any]:
@@ -65,10 +66,17 @@ class Listener:
         raise InputError(f"a stream takes a mel or an iterable of its pieces, not a {type(source).__name__}; {cure}")
 
     def feed(self, piece: Any) -> None:
+        """The answer to `Need.PIECE`."""
         if piece is END:
             self._pushes = _cut([self._intake.finish()], self._push_frames, last=True)
-        else:
-            self._pushes = _cut(map(self._intake.push, self._slices(piece)), self._push_frames, last=False)
+            return
+        array = as_array(piece, "a piece of the mel")
+        if array.ndim > 1 and max(array.shape) > self._long_piece:
+            self._pushes = _cut(map(self._intake.push, _slices(array, self._long_piece)), self._push_frames, last=False)
+        elif len(frames := self._intake.push(array)) > self._push_frames:
+            self._pushes = _cut([frames], self._push_frames, last=False)
+        elif not self.call.cancelled:
+            self._push(frames, last=False)
 
     def poll(self) -> np.ndarray | Need:
         utterance, call = self._utterance, self.call
@@ -77,21 +85,24 @@ class Listener:
         self.scheduler.check(call)
         call.news.clear()
         while True:
-            while self._may_push() and self._push():
-                pass
+            while self._pushes and self._may_push():
+                self._push_next()
             idle = utterance.idle  # before `made`, so that no audio that came before it is missed
+            wanted = 0
             if not idle:
-                utterance.wake_at(self._given + self._worthwhile())
-                if not utterance.is_due:
-                    return Need.NEWS
-            if (made := utterance.made) - self._given >= self._hop:
+                utterance.wake_at(wanted := self._given + self._worthwhile())
+            if (made := utterance.made) < wanted:
+                return Need.NEWS
+            if made - self._given >= self._hop:
                 if len(chunk := self._delivery.push(self._read(made))):
                     return chunk
             elif utterance.error:
                 raise utterance.error
             elif utterance.ended:
                 return rest if len(rest := self._delivery.finish()) else Need.NOTHING
-            elif not self._push():
+            elif self._pushes:
+                self._push_next()
+            else:
                 return Need.PIECE
 
     def close(self) -> None:
@@ -100,17 +111,12 @@ class Listener:
 
     def _read(self, made: int) -> np.ndarray:
         """The new audio, in whole frames: a player that started on less would run dry at once."""
-        stop = made - made % self._hop
-        circle, count = self._utterance.audio, stop - self._given
-        start = self._given % len(circle)
-        wrapped = start + count - len(circle)
+        audio, start, stop = self._utterance.audio, self._given, made - made % self._hop
         self._intake.may_refuse, self._given = False, stop
-        self._dry_at = max(self._dry_at, time.perf_counter()) + count / self._model.sample_rate
-        # Unlike NumPy's copies these keep the GIL, which a crowd of readers would hand back and forth.
-        chunk = bytearray(circle.data[start : start + count])
-        if wrapped > 0:
-            chunk += circle.data[:wrapped]
-        return np.frombuffer(chunk, np.float32)
+        self._dry_at = max(self._dry_at, time.perf_counter()) + (stop - start) / self._rate
+        place, count = (start - self._utterance.audio_origin) % len(audio), stop - start
+        chunk = audio[place : place + count]
+        return np.concatenate([chunk, audio[: count - len(chunk)]]) if self._is_circular else chunk
 
     def _worthwhile(self) -> int:
         """The samples for which the reader is woken. Waking hundreds of readers after every round would cost too much.
@@ -125,41 +131,37 @@ class Listener:
         elif self._utterance.feed.ready - self._given <= for_others:
             samples = for_others  # so it is woken once, when all of its piece has been spoken
         else:
-            in_hand = (self._dry_at - time.perf_counter()) * self._model.sample_rate
+            in_hand = (self._dry_at - time.perf_counter()) * self._rate
             samples = min(max(in_hand, for_others), _PUSH) / 2
         return max(int(samples), self._hop)
 
     def _may_push(self) -> bool:
-        """Whether a push may follow the last while that is still being spoken or read. Its audio must have room."""
-        if len(self._utterance.audio) < self._most_room:
-            return False
-        return self._utterance.feed.ready - self._given <= self._push_frames * self._hop
+        """Whether a push may follow the last while that is still being spoken or read."""
+        return self._is_circular and self._utterance.feed.ready - self._given <= self._push_frames * self._hop
 
-    def _push(self) -> bool:
-        """Returns whether there was anything left to push.
+    def _push_next(self) -> None:
+        for frames, last in self._pushes or ():
+            return self._push(frames, last=last)
+        self._pushes = None
 
-        The audio passes through a circular array. That can be too small only if all its audio has been read, and is
-        then replaced. Streams of small pieces thus need little memory, and touch no new pages after their first.
+    def _push(self, frames: np.ndarray, *, last: bool) -> None:
+        """A short push has an array to itself, of which the reader is given views. All earlier audio has been read.
+
+        Long ones overlap, so that the engine need not wait for the reader. From the first on, audio passes through one
+        circular array, and is copied out of that.
         """
-        for frames, last in self._pushes:
-            utterance, room = self._utterance, self._most_room
-            if len(frames) < self._push_frames:
-                room = min((len(frames) + self.call.timing.lookahead) * self._hop, room)
-            if len(utterance.audio) < room:
-                utterance.audio = np.empty(room, np.float32)
-            self.scheduler.submit(self.call, [utterance.push(frames, last=last)])
-            return True
-        return False
+        utterance = self._utterance
+        if not self._is_circular:
+            self._is_circular = len(frames) == self._push_frames
+            room = (2 * len(frames) if self._is_circular else len(frames)) + self._lookahead
+            utterance.audio, utterance.audio_origin = np.empty(room * self._hop, np.float32), self._given
+        self.scheduler.submit(self.call, [utterance.push(frames, last=last)])
 
-    def _slices(self, piece: Any) -> Iterable[np.ndarray]:
-        """Views of a long piece, so that it is never converted whole. An axis this long can only be time."""
-        array = as_array(piece, "a piece of the mel")
-        if array.size <= _LONG_PIECE or array.ndim < 2:
-            return (array,)
-        if max(array.shape) <= (step := max(_LONG_PIECE, self._model.bins)):
-            return (array,)
-        axis = int(np.argmax(array.shape))
-        return np.split(array, range(step, array.shape[axis], step), axis)
+
+def _slices(piece: np.ndarray, step: int) -> list[np.ndarray]:
+    """Views of a long piece, so that it is never converted whole. An axis that is longer than `step` is time."""
+    axis = int(np.argmax(piece.shape))
+    return np.split(piece, range(step, piece.shape[axis], step), axis)
 
 
 def _cut(mels: Iterable[Mel | np.ndarray], count: int, *, last: bool) -> Iterator[tuple[np.ndarray, bool]]:

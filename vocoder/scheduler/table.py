@@ -10,7 +10,7 @@ from vocoder.scheduler.utterance import SEGMENT, Feed, Utterance, all_segments
 
 _SAMPLING = np.dtype([("seed", "u8"), ("temperature", "f4"), ("speaker", "i4")])
 # A `Feed`, with each array as its address and its length. A mel that lies on a GPU has the address 0.
-_FEED = np.dtype([(name, "i8") for name in ("mel", "frames", "audio", "room", "origin", "ready", "length")])
+_FEED = np.dtype([(name, "i8") for name in ("mel", "frames", "audio", "room", *Feed._fields[2:])])
 ROW = np.dtype([
     ("sampling", _SAMPLING),
     ("segment", SEGMENT),
@@ -45,4 +45,4 @@ def _described(feed: Feed, bins: int) -> tuple[int, ...]:
         assert mel.dtype == np.float32 and mel.shape[1:] == (bins,) and mel.flags.c_contiguous
         mel_address = address_of(mel)
     assert audio.dtype == np.float32 and audio.flags.carray
-    return mel_address, len(mel), address_of(audio), len(audio), feed.origin, feed.ready, feed.length
+    return mel_address, len(mel), address_of(audio), len(audio), *feed[2:]

@@ -58,7 +58,7 @@ class Tasks:
         early = np.minimum(np.maximum(segment["own"] - start, 0), samples)
         own = samples - early
         assert (own <= room).all()
-        place = (start + early) % np.maximum(room, 1)
+        place = (start + early - feed["audio_origin"]) % np.maximum(room, 1)
         wrapped = np.maximum(place + own - room, 0)
 
         addresses, sizes = np.empty((2, len(start), 3), np.int64)

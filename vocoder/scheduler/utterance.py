@@ -69,6 +69,7 @@ class Feed(NamedTuple):
 
     mel: Rows
     audio: np.ndarray
+    audio_origin: int  # the sample at which `audio` begins
     origin: int  # the sample at which `mel` begins
     ready: int  # the sample up to which it can be spoken
     length: int  # the sample at which it ends, once that is known
@@ -77,8 +78,8 @@ class Feed(NamedTuple):
 class Utterance:
     """Frames are pushed in, and audio comes out.
 
-    Sample t goes to `audio[t % len(audio)]`, so a stream needs only a short array. It may be replaced while the
-    utterance is idle. With no `audio`, none is made. `length` is of whole steps.
+    Sample t goes to `audio[(t - audio_origin) % len(audio)]`, so a stream needs only a short array. Those two may
+    change while the utterance is idle. With no `audio`, none is made. `length` is of whole steps.
 
     A part of a longer mel has `segments`, and its first push begins at `first_frame`. If it has several segments, that
     push must also be its last.
@@ -99,9 +100,9 @@ class Utterance:
         self.call, self.sampling, self.arrays = call, sampling, arrays
         self.segments, self.lead_ins = segments, lead_ins
         self.first = 0 if segments is _WHOLE else int(segments["first"][0])
-        self.audio = NO_AUDIO if audio is None else audio
+        self.audio, self.audio_origin = NO_AUDIO if audio is None else audio, 0
         self.flags = (0 if audio is None else AUDIBLE) | (0 if arrays is None else arrays.flags)
-        self.feed = Feed(_NO_FRAMES, self.audio, first_frame * call.timing.hop, 0, length)
+        self.feed = Feed(_NO_FRAMES, self.audio, 0, first_frame * call.timing.hop, 0, length)
         # The scheduler's thread reads and writes these by their address, for all of a round's utterances at once.
         self.counters = array.array("q", (self.first, NEVER))
         # Only the scheduler's thread changes the rest.
@@ -149,7 +150,7 @@ class Utterance:
         if timing.margin and len(mel):
             before, after = 0 if len(held) else timing.margin, timing.margin if last else 0
             mel, origin = np.pad(mel, ((before, after), (0, 0)), "edge"), origin - before * timing.hop
-        self.feed = Feed(mel, self.audio, origin, ready, ready if last else feed.length)
+        self.feed = Feed(mel, self.audio, self.audio_origin, origin, ready, ready if last else feed.length)
         return self
 
     def stop_at(self, sample: int) -> bool:
