@@ -62,6 +62,20 @@ def test_only_streams_that_start_together_begin_with_a_lead(model, watched, coun
     assert [len(first.result(PATIENCE)) >= listener._LEAD for first in firsts] == [count > 1] * count
 
 
+@pytest.mark.parametrize("sizes", [[3] * 20, [2, 40, 1, 17]], ids=["short pieces", "long ones too"])
+def test_a_chunk_is_the_readers_own_and_keeps_little_else_alive(model, watched, monkeypatch, sizes):
+    monkeypatch.setattr(listener, "_PUSH", 20)
+    (voice, _), mel, copies = watched(1), mel_of(model, 60), []
+    chunks = []
+    for chunk in voice.stream(np.split(mel, np.cumsum(sizes[:-1])), layout="frames-first"):
+        copies.append(chunk.copy())
+        chunk[:] = 7
+        chunks.append(chunk)
+    assert np.array_equal(joined(copies), voice.synthesize(mel)) and (joined(chunks) == 7).all()
+    arrays = {id(owner): owner for owner in (chunk if chunk.base is None else chunk.base for chunk in chunks)}
+    assert sum(map(len, arrays.values())) <= (len(mel) + voice.lookahead) * voice.hop
+
+
 def test_all_that_can_be_spoken_is_handed_out_before_the_next_piece_is_asked_for(model, watched):
     voice, _ = watched(1)
     heard, lags = [], []

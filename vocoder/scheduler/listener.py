@@ -152,8 +152,10 @@ class Listener:
         """
         utterance = self._utterance
         if not self._is_circular:
-            self._is_circular = len(frames) == self._push_frames
-            room = (2 * len(frames) if self._is_circular else len(frames)) + self._lookahead
+            self._is_circular = len(frames) == self._push_frames and not last
+            room = len(frames) + self._lookahead if last else len(frames)  # in frames
+            if self._is_circular:
+                room = 2 * len(frames) + self._lookahead
             utterance.audio, utterance.audio_origin = np.empty(room * self._hop, np.float32), self._given
         self.scheduler.submit(self.call, [utterance.push(frames, last=last)])
 
