@@ -1,26 +1,16 @@
-// From a task's mel to what each step adds to each layer's gate.
+// Runs the conditioner's stages over a task's mel, once for the task, and over just the rows that its steps depend on.
 //
-// The stages run once for the task, over just the rows that its steps depend on. Their projection is as wide as all
-// the gates together, so it runs a block at a time. If the last stage only interpolates, it commutes with the
-// projection: its inputs, the knots, are projected a few at a time, and the gates are interpolated between those.
+// If the last stage only interpolates, it is left out here, because gates.h applies it after the layers' matrices.
 #pragma once
 
 #include "product.h"
 #include "scratch.h"
-
-enum { SPARE_KNOTS = 6 };  // projected beyond a block's needs, so that a pass over the weights serves several
 
 // Rows `first` to `end` of a sequence that has `length`.
 typedef struct {
   float *values;
   Int width, first, end, length;
 } Rows;
-
-// One stream's.
-typedef struct {
-  Rows vectors;  // what the projection reads
-  Rows knots;    // those of them that are projected now, if the conditioner interpolates
-} Conditioning;
 
 // The streams of a thread use these in turn.
 typedef struct {
@@ -29,10 +19,18 @@ typedef struct {
 
 INLINE float *row_of(const Rows *rows, Int t) { return rows->values + (t - rows->first) * rows->width; }
 
-// Null where the tap falls on a zero edge.
+enum { ZERO_EDGE = -1 };
+
+// The row that a tap reads at step `t` of a sequence that has `length`, or ZERO_EDGE.
+INLINE Int row_of_tap(const Stage *stage, Int length, Int t, Int tap) {
+  const Int wanted = t - stage->left + tap, nearest = within(wanted, 0, length - 1);
+  return wanted == nearest || stage->replicate ? nearest : ZERO_EDGE;
+}
+
+// That row's values, or null for zeros.
 INLINE const float *tap_of(const Stage *stage, const Rows *x, Int t, Int tap) {
-  const Int wanted = t - stage->left + tap, nearest = within(wanted, 0, x->length - 1);
-  return wanted == nearest || stage->replicate ? row_of(x, nearest) : NULL;
+  const Int row = row_of_tap(stage, x->length, t, tap);
+  return row == ZERO_EDGE ? NULL : row_of(x, row);
 }
 
 // Narrows `x` to the rows that the stage reads to make those from `first` to `end`.
@@ -116,8 +114,7 @@ static Rows apply_stage(const Network *network, const Stage *stage, const Rows *
   if (stage->kind == DENSE) add_dense(stage, x, first, end, y, room->operands);
   activate(network, stage, y, (end - first) * width);
   for (Int step = first; step < end && stage->residual; step++) {
-    const float *input = row_of(x, step / U);
-    for (Int o = 0; o < outputs; o++) y[(step - first) * width + o] += input[o];
+    add_to(y + (step - first) * width, row_of(x, step / U), outputs);
   }
   return (Rows){y, width, first, end, x->length * U};
 }
@@ -126,40 +123,36 @@ INLINE const Stage *interpolator(const Conditioner *conditioner) {
   return conditioner->interpolates ? &conditioner->stages[conditioner->count - 1] : NULL;
 }
 
-INLINE Int most_knots(const Conditioner *conditioner, Int block_steps) {
-  return conditioner->interpolates ? rows_read(interpolator(conditioner), block_steps) + SPARE_KNOTS : 0;
-}
+// The stages that run here: all but an interpolator.
+INLINE Int early_stages(const Conditioner *conditioner) { return conditioner->count - conditioner->interpolates; }
 
-INLINE Int gate_floats(const Network *network) { return network->L * padded(2 * network->H); }
-
-static void lay_out_conditioner(const Network *network, Int streams, Int steps, ConditionerRoom *room,
-                                Conditioning *each, Scratch *scratch) {
+// Gives each of `streams` tasks room for the `vectors` of so many steps.
+static void lay_out_conditioner(const Network *network, Int streams, Int steps, ConditionerRoom *room, Rows *vectors,
+                                Scratch *scratch) {
   const Conditioner *conditioner = &network->conditioner;
-  const Int kept = conditioner->count - conditioner->interpolates - 1;  // the stage that makes `vectors`
-  Int rows = steps, passing = padded(network->C), vectors = 0, operands = 0;
+  const Int last_early = early_stages(conditioner) - 1;
+  Int rows = steps, between_stages = padded(network->C), operand_room = 0;
   for (Int index = conditioner->count - 1; index >= 0; index--) {
     const Stage *stage = &conditioner->stages[index];
-    if (index == kept) vectors = rows * padded(stage->matrix.outputs);
-    if (index < kept) passing = most(passing, rows * padded(stage->matrix.outputs));
+    if (index < last_early) between_stages = most(between_stages, rows * padded(stage->matrix.outputs));
     rows = rows_read(stage, rows);
-    if (stage->matrix.format == INT8) operands = most(operands, rows * operand_floats(&stage->matrix));
+    if (stage->matrix.format == INT8) operand_room = most(operand_room, rows * operand_floats(&stage->matrix));
   }
-  const Int projected = most(BLOCK, most_knots(conditioner, BLOCK));
-  room->operands = take(scratch, most(operands, projected * quantised_floats(network->C)));
-  for (int side = 0; side < 2; side++) room->stages[side] = take(scratch, passing);
-  for (Int s = 0; s < streams; s++) {
-    each[s].vectors.values = take(scratch, vectors);
-    each[s].knots.values = take(scratch, most_knots(conditioner, network->block) * gate_floats(network));
-  }
+  room->operands = take(scratch, operand_room);
+  for (int side = 0; side < 2; side++) room->stages[side] = take(scratch, between_stages);
+  const Int count = conditioner->interpolates ? rows_read(interpolator(conditioner), steps) : steps;
+  for (Int s = 0; s < streams; s++) vectors[s].values = take(scratch, count * padded(network->C));
 }
 
+// The conditioning vector that one of a task's steps uses, counted from the start of the task's mel.
 INLINE Int vector_of_step(const Task *task, Int step) { return task->offset + (task->flags & PRIMING ? 0 : step); }
 
-// Makes the task's `vectors`, and leaves its last step's conditioning vector in the state.
-static void condition_task(const Network *network, const Task *task, Conditioning *own, const ConditionerRoom *room) {
+// Fills `vectors` with what the layers' conditioning matrices read, as their operands. Conditioning that arrives
+// projected needs no work, so then `vectors` points into it. The last step's vector is also kept for a dump.
+static void condition_task(const Network *network, const Task *task, Rows *vectors, const ConditionerRoom *room) {
   const Conditioner *conditioner = &network->conditioner;
   const Stage *stages = conditioner->stages;
-  const Int count = conditioner->count, kept = count - conditioner->interpolates;
+  const Int count = conditioner->count, early = early_stages(conditioner);
   const Int bins = count ? stages[0].matrix.inputs * stages[0].groups : network->L * 2 * network->H;
   const Int last = vector_of_step(task, task->steps - 1);
 
@@ -167,82 +160,25 @@ static void condition_task(const Network *network, const Task *task, Conditionin
   rows[0] = (Rows){(float *)task->mel, bins, 0, task->frames, task->frames};
   for (Int index = 0; index < count; index++) rows[index + 1].length = rows[index].length * stages[index].unfold;
   if (count) rows[count].first = task->offset, rows[count].end = last + 1;
-  for (Int index = count - 1; index > 0; index--) {
+  for (Int index = count - 1; index >= 0; index--) {
     narrow_to_read(&rows[index], &stages[index], rows[index + 1].first, rows[index + 1].end);
   }
-  for (Int index = 1; index <= kept; index++) {
-    float *y = index == kept ? own->vectors.values : room->stages[index % 2];
+  rows[0].values += rows[0].first * bins;
+  for (Int index = 1; index <= early; index++) {
+    float *y = index == early ? vectors->values : room->stages[index % 2];
     Rows *made = &rows[index];
-    *made = apply_stage(network, &stages[index - 1], made - 1, made->first, made->end, y, room);
+    *made = apply_stage(network, &stages[index - 1], &rows[index - 1], made->first, made->end, y, room);
   }
-  own->vectors = rows[kept], own->knots.first = own->knots.end = 0;
 
-  Rows reported = rows[kept];
-  if (kept < count) reported = apply_stage(network, &stages[kept], &rows[kept], last, last + 1, room->stages[0], room);
-  copy(task->state + network->conditioning, row_of(&reported, last), count ? network->C : bins);
-}
+  const Rows *made = &rows[early];
+  Rows dumped = *made;
+  if (early < count) dumped = apply_stage(network, &stages[early], made, last, last + 1, room->stages[0], room);
+  copy(task->state + network->conditioning, row_of(&dumped, last), count ? network->C : bins);
 
-static Rows project(const Network *network, const Rows *vectors, Int first, Int end, float *y,
-                    const ConditionerRoom *room) {
-  const Stage stage = {network->conditioner.projection, .kind = DENSE, .unfold = 1, .taps = 1, .groups = 1};
-  return apply_stage(network, &stage, vectors, first, end, y, room);
-}
-
-// Has `own->knots` hold all that the steps from `first` to `end` read. Those that it has already are kept.
-static void project_knots(const Network *network, Conditioning *own, Int first, Int end, const ConditionerRoom *room) {
-  const Rows old = own->knots;
-  Rows *knots = &own->knots, needed = {.length = own->vectors.length};
-  narrow_to_read(&needed, interpolator(&network->conditioner), first, end);
-  if (needed.end <= old.end) return;
-  const Int width = gate_floats(network), kept = most(old.end - needed.first, 0);
-  if (kept) memmove(old.values, row_of(&old, needed.first), kept * width * sizeof(float));
-  *knots = (Rows){old.values, width, needed.first, least(needed.end + SPARE_KNOTS, own->vectors.end), needed.length};
-  project(network, &own->vectors, knots->first + kept, knots->end, knots->values + kept * width, room);
-}
-
-static void interpolate(const Network *network, const Rows *knots, Int step, float *gates) {
-  const Stage *stage = interpolator(&network->conditioner);
-  const float *phase = (const float *)stage->matrix.weights + step % stage->unfold * stage->taps, *inputs[MAX_TAPS];
-  float weights[MAX_TAPS];
-  Int count = 0;
-  for (Int tap = 0; tap < stage->taps; tap++) {
-    inputs[count] = tap_of(stage, knots, step / stage->unfold, tap), weights[count] = phase[tap];
-    count += inputs[count] != NULL;
+  if (conditioner->projection.format != INT8) {
+    *vectors = *made;
+    return;
   }
-  const float *bias = network->gate_bias;
-  for (Int i = 0, width = knots->width; i < width; i += PANEL) {
-    Vector sums[PANEL / LANES];
-    UNROLLED for (int v = 0; v < PANEL / LANES; v++) sums[v] = load(bias + i + v * LANES);
-    for (Int tap = 0; tap < count; tap++) {
-      UNROLLED for (int v = 0; v < PANEL / LANES; v++) sums[v] += load(inputs[tap] + i + v * LANES) * weights[tap];
-    }
-    UNROLLED for (int v = 0; v < PANEL / LANES; v++) store(gates + i + v * LANES, sums[v]);
-  }
-}
-
-static void copy_projected(const Network *network, const float *projected, float *gates) {
-  const Int rows = 2 * network->H, G = padded(rows);
-  copy(gates, network->gate_bias, gate_floats(network));
-  for (Int layer = 0; layer < network->L; layer++) {
-    for (Int i = 0; i < rows; i++) gates[layer * G + i] += projected[layer * rows + i];
-  }
-}
-
-// Starts `gates`, [steps][L][padded(2H)], at their biases and conditioning, for the steps of a task from `done` on.
-static void condition_block(const Network *network, const Task *task, Conditioning *own, Int done, Int steps,
-                            float *gates, const ConditionerRoom *room) {
-  const Conditioner *conditioner = &network->conditioner;
-  const Int width = gate_floats(network), first = vector_of_step(task, done);
-  const Int distinct = task->flags & PRIMING ? 1 : steps;
-  if (conditioner->interpolates) project_knots(network, own, first, first + distinct, room);
-  else if (conditioner->count) project(network, &own->vectors, first, first + distinct, gates, room);
-  for (Int step = 0; step < distinct; step++) {
-    float *row = gates + step * width;
-    if (conditioner->interpolates) interpolate(network, &own->knots, first + step, row);
-    if (!conditioner->count) copy_projected(network, row_of(&own->vectors, first + step), row);
-    if (network->speaker_bias) {
-      for (Int i = 0; i < width; i++) row[i] += network->speaker_bias[task->speaker * width + i];
-    }
-  }
-  for (Int step = distinct; step < steps; step++) copy(gates + step * width, gates, width);
+  *vectors = (Rows){vectors->values, padded(network->C), made->first, made->end, made->length};
+  for (Int t = made->first; t < made->end; t++) quantise(row_of(made, t), network->C, (Quantised *)row_of(vectors, t));
 }

@@ -59,6 +59,10 @@ INLINE void store(float *to, Vector v) { __builtin_memcpy(to, &v, sizeof v); }
 INLINE void copy(float *to, const float *from, Int count) { __builtin_memcpy(to, from, count * sizeof(float)); }
 INLINE void clear(float *to, Int count) { __builtin_memset(to, 0, count * sizeof(float)); }
 
+INLINE void add_to(float *restrict to, const float *restrict from, Int count) {
+  for (Int i = 0; i < count; i++) to[i] += from[i];
+}
+
 // Four bytes, in every lane.
 INLINE Ints splat_quad(const uint8_t *from) {
   int32_t quad;

@@ -105,8 +105,7 @@ class Program:
             return kernel.Conditioner()
         stages = [self._stage(index, stage) for index, stage in enumerate(conditioner.stages)]
         interpolates = int8.interpolates(conditioner)
-        bias, gates = "" if interpolates else "gate_bias", shape.L * padded(2 * shape.H)
-        projection = self._weights.matrix("condition", bias, gates, shape.C)
+        projection = self._weights.matrix("condition", "", shape.L * padded(2 * shape.H), shape.C)
         return kernel.Conditioner(self._tables.add_structures(stages), len(stages), interpolates, projection)
 
     def _stage(self, index: int, stage: Stage) -> kernel.Stage:
