@@ -1,7 +1,10 @@
 // The version for x86-64 with AVX2, FMA and F16C.
-#include "system.h"
-
 #ifdef __x86_64__
+
+#include <cpuid.h>
+#include <immintrin.h>
+
+#include "system.h"
 
 static int runs_here(void) {
   unsigned eax, ebx, ecx, edx;

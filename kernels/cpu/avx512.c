@@ -1,7 +1,9 @@
 // The version for x86-64 with AVX-512 and its integer dot product, VNNI.
-#include "system.h"
-
 #ifdef __x86_64__
+
+#include <immintrin.h>
+
+#include "system.h"
 
 static int runs_here(void) {
   return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&

@@ -1,7 +1,7 @@
 // The version for 64-bit Arm with the dot product of Armv8.2.
-#include "system.h"
-
 #ifdef __aarch64__
+
+#include "system.h"
 
 #if defined(__ARM_FEATURE_DOTPROD)  // as on all of Apple's processors
 static int runs_here(void) { return 1; }

@@ -6,8 +6,7 @@
 #include <string.h>
 
 #if defined(__x86_64__)
-#include <cpuid.h>
-#include <immintrin.h>
+#include <pmmintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #endif
