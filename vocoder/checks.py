@@ -11,7 +11,7 @@ from vocoder.engine import sampling
 from vocoder.engine.backend import Arrays
 from vocoder.engine.coding import decode
 from vocoder.engine.int8_reference import reference_for
-from vocoder.engine.matching import Matcher, Matching
+from vocoder.engine.matching import Matcher, MatchingState
 from vocoder.engine.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.model import Model, Sampler
@@ -102,7 +102,7 @@ def check_engine(
             raise VocoderError(f"stream {index}: sample {wrong[0]} is not the one that its random number selects")
         decoded = decode(model, samples[index], mels[index])
         if model.match_mel:
-            decoded = Matching(Matcher(model)).push(decoded, mels[index], 0, last=True)
+            decoded = MatchingState(Matcher(model)).push(decoded, mels[index], 0, last=True)
         if not relative_error(audio[index], decoded) < (MATCHED_TOLERANCE if model.match_mel else 1e-5):
             raise VocoderError(f"stream {index}: the audio is not the decoding of the samples")
         worst = max(worst, error)

@@ -1,4 +1,5 @@
-// What a version gives to a thread: a group of tasks, from their mels to their audio.
+// A version's two entry points: `advance` takes a group of tasks from their mels to their audio, and `scratch_floats`
+// says how much scratch that needs.
 #pragma once
 
 #include "decoder.h"
@@ -6,7 +7,7 @@
 #include "matching.h"
 #include "network.h"
 
-// The tasks of a group are made into audio in turn.
+// Scratch that a group's tasks use in turn.
 typedef struct {
   float *signal;
   float *joined;  // a filter's kept inputs, and then the signal
@@ -21,8 +22,8 @@ static Int lay_out(const Program *program, Int steps, Group *group, FinisherRoom
   const Int kept = most(decoder_taps, most(finisher->envelope.filters.outputs, finisher->matcher.held));
   Scratch scratch = {memory, 0};
   lay_out_group(group, steps, &scratch);
-  room->signal = take(&scratch, length + SPAN);
-  room->joined = take(&scratch, kept + length + SPAN + WIDEST);
+  room->signal = take(&scratch, length + RUN);
+  room->joined = take(&scratch, kept + length + RUN + WIDEST);
   lay_out_envelope(finisher, &room->envelope, &scratch);
   lay_out_matching(finisher, &room->matching, &scratch);
   return scratch.used;
@@ -31,7 +32,13 @@ static Int lay_out(const Program *program, Int steps, Group *group, FinisherRoom
 static void finish(const Program *program, const Task *task, const float *samples, const FinisherRoom *room) {
   const Finisher *finisher = &program->finisher;
   const Int B = program->network.B, step = task->position - finisher->priming;
-  const Stretch stretch = {task, room->signal, step * B, task->steps * B, (step - task->offset) * B / finisher->hop};
+  const Stretch stretch = {
+      .task = task,
+      .signal = room->signal,
+      .first = step * B,
+      .length = task->steps * B,
+      .origin = (step - task->offset) * B / finisher->hop,
+  };
   copy(stretch.signal, samples, stretch.length);
   decode(&finisher->decoder, B, task->state, stretch.signal, stretch.length, room->joined);
   if (finisher->envelope.filters.weights) apply_envelope(finisher, &stretch, room->joined, &room->envelope);

@@ -7,7 +7,7 @@
 INLINE int tile_width(int format, int rows) { return rows <= 2 ? 8 : 4; }
 
 INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, b); }
-INLINE Vector load_halves(const void *from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))); }
+INLINE Vector load_float16(const void *from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))); }
 INLINE Vector at_least(Vector v, float low) { return vmaxq_f32(v, splat(low)); }
 INLINE Vector at_most(Vector v, float high) { return vminq_f32(v, splat(high)); }
 INLINE Vector square_root(Vector v) { return vsqrtq_f32(v); }

@@ -8,13 +8,14 @@
 
 static int runs_here(void) {
   unsigned eax, ebx, ecx, edx;
-  const int f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;  // which older compilers cannot name
+  // Older compilers' __builtin_cpu_supports does not know F16C.
+  const int f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
   return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
 BEGIN_TARGET("avx2,fma,f16c")
 
-enum { LANES = 8, HALVES = 1, INPUT_OFFSET = 128, STRIDE = 8, FLOAT_ROWS = 6, INTEGER_ROWS = 1 };
+enum { LANES = 8, READS_FLOAT16 = 1, INPUT_OFFSET = 128, INTEGER_STRIDE = 8, FLOAT_ROWS = 6, INTEGER_ROWS = 1 };
 
 #include "vector.h"
 
@@ -23,7 +24,7 @@ enum { LANES = 8, HALVES = 1, INPUT_OFFSET = 128, STRIDE = 8, FLOAT_ROWS = 6, IN
 INLINE int tile_width(int format, int rows) { return rows == 1 ? 8 : rows <= 3 ? 4 : 2; }
 
 INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
-INLINE Vector load_halves(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
+INLINE Vector load_float16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
 INLINE Vector at_least(Vector v, float low) { return _mm256_max_ps(splat(low), v); }
 INLINE Vector at_most(Vector v, float high) { return _mm256_min_ps(splat(high), v); }
 INLINE Vector square_root(Vector v) { return _mm256_sqrt_ps(v); }
@@ -51,6 +52,6 @@ INLINE Ints add_products(Ints sums, const uint8_t *inputs, const int8_t *weights
 
 END_TARGET
 
-const Version avx2_version = {"avx2", runs_here, HALVES, INPUT_OFFSET, scratch_floats, advance};
+const Version avx2_version = {"avx2", runs_here, READS_FLOAT16, INPUT_OFFSET, scratch_floats, advance};
 
 #endif

@@ -12,15 +12,15 @@ static int runs_here(void) {
 
 BEGIN_TARGET("avx512f,avx512vnni,avx512bw,avx512dq,avx512vl,fma")
 
-enum { LANES = 16, HALVES = 1, INPUT_OFFSET = 128, STRIDE = 4, FLOAT_ROWS = 6, INTEGER_ROWS = 6 };
+enum { LANES = 16, READS_FLOAT16 = 1, INPUT_OFFSET = 128, INTEGER_STRIDE = 4, FLOAT_ROWS = 6, INTEGER_ROWS = 6 };
 
 #include "vector.h"
 
-// A whole panel: 24 sums, 4 weights and an input leave three registers over.
+// A tile is a whole panel wide. Six rows then take 29 of the 32 registers: 24 sums, 4 weights and an input.
 INLINE int tile_width(int format, int rows) { return 4; }
 
 INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
-INLINE Vector load_halves(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
+INLINE Vector load_float16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 INLINE Vector at_least(Vector v, float low) { return _mm512_max_ps(splat(low), v); }
 INLINE Vector at_most(Vector v, float high) { return _mm512_min_ps(splat(high), v); }
 INLINE Vector square_root(Vector v) { return _mm512_sqrt_ps(v); }
@@ -43,6 +43,6 @@ INLINE Ints add_products(Ints sums, const uint8_t *inputs, const int8_t *weights
 
 END_TARGET
 
-const Version avx512_version = {"avx512", runs_here, HALVES, INPUT_OFFSET, scratch_floats, advance};
+const Version avx512_version = {"avx512", runs_here, READS_FLOAT16, INPUT_OFFSET, scratch_floats, advance};
 
 #endif

@@ -6,13 +6,13 @@
 #include "product.h"
 #include "scratch.h"
 
-// Rows `first` to `end` of a sequence that has `length`.
+// The rows from `first` to `end` of a sequence that has `length` in all. `values` begins with row `first`.
 typedef struct {
   float *values;
   Int width, first, end, length;
 } Rows;
 
-// The streams of a thread use these in turn.
+// Scratch that a group's streams use in turn. Stages alternate between the two `stages`.
 typedef struct {
   float *stages[2], *operands;
 } ConditionerRoom;
@@ -44,7 +44,7 @@ INLINE Int rows_read(const Stage *stage, Int count) {
   return (count + stage->unfold - 2) / stage->unfold + stage->taps;
 }
 
-// The steps that share a phase of the unfolding share its matrices.
+// Row t of the output uses the matrices of phase t % U, so the rows of one phase share a pass over them.
 static void add_dense(const Stage *stage, const Rows *x, Int first, Int end, float *y, float *room) {
   const Int U = stage->unfold, width = padded(stage->matrix.outputs);
   Rows operands = *x;
@@ -61,8 +61,9 @@ static void add_dense(const Stage *stage, const Rows *x, Int first, Int end, flo
         float *outputs[BLOCK];
         Int count = 0;
         for (; step < end && count < BLOCK; step += U) {
-          inputs[count] = tap_of(stage, &operands, step / U, tap), outputs[count] = y + (step - first) * width;
-          count += inputs[count] != NULL;
+          inputs[count] = tap_of(stage, &operands, step / U, tap);
+          outputs[count] = y + (step - first) * width;
+          if (inputs[count]) count++;
         }
         add_product(&matrix, inputs, outputs, count);
       }
@@ -70,8 +71,8 @@ static void add_dense(const Stage *stage, const Rows *x, Int first, Int end, flo
   }
 }
 
-// One tap of one step of a stage that is not dense. `index` counts taps over all the phases.
-static void add_sparse(const Stage *stage, Int index, const float *restrict x, float *restrict y) {
+// Adds one tap to one row, for a stage that is not dense. `index` counts taps over all the phases.
+static void add_grouped(const Stage *stage, Int index, const float *restrict x, float *restrict y) {
   const Int outputs = stage->matrix.outputs, inputs = stage->matrix.inputs, each = outputs / stage->groups;
   const float *restrict weights = (const float *)stage->matrix.weights;
   if (stage->kind == SHARED) {
@@ -108,7 +109,7 @@ static Rows apply_stage(const Network *network, const Stage *stage, const Rows *
     else clear(row, width);
     for (Int tap = 0; tap < stage->taps && stage->kind != DENSE; tap++) {
       const float *input = tap_of(stage, x, step / U, tap);
-      if (input) add_sparse(stage, step % U * stage->taps + tap, input, row);
+      if (input) add_grouped(stage, step % U * stage->taps + tap, input, row);
     }
   }
   if (stage->kind == DENSE) add_dense(stage, x, first, end, y, room->operands);
@@ -123,7 +124,7 @@ INLINE const Stage *interpolator(const Conditioner *conditioner) {
   return conditioner->interpolates ? &conditioner->stages[conditioner->count - 1] : NULL;
 }
 
-// The stages that run here: all but an interpolator.
+// The number of stages that run here, which is all but an interpolator.
 INLINE Int early_stages(const Conditioner *conditioner) { return conditioner->count - conditioner->interpolates; }
 
 // Gives each of `streams` tasks room for the `vectors` of so many steps.

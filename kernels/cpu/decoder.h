@@ -1,8 +1,9 @@
-// From a task's samples to its signal, in place, as vocoder/model/decoder.py defines it.
+// Turns a task's samples into its signal, in place, as vocoder/model/decoder.py defines it.
 #pragma once
 
 #include "filter.h"
 
+// Looks classes up in the table, and undoes mu-law.
 static void expand(const Decoder *decoder, float *signal, Int length) {
   for (Int i = 0; i < length && decoder->table; i++) signal[i] = decoder->table[(Int)signal[i]];
   const double growth = log1p(decoder->mu);
@@ -25,7 +26,10 @@ static void de_emphasise(const Decoder *decoder, float *state, float *signal, In
     return;
   }
   double sum = load_double(state + decoder->emphasised);
-  for (Int i = 0; i < length; i++) signal[i] = (float)((sum = signal[i] + emphasis * sum) * gain);
+  for (Int i = 0; i < length; i++) {
+    sum = signal[i] + emphasis * sum;
+    signal[i] = (float)(sum * gain);
+  }
   store_double(state + decoder->emphasised, sum);
 }
 

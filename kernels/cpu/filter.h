@@ -3,17 +3,18 @@
 
 #include "vector.h"
 
-enum { SPAN = 8 * LANES };  // outputs whose sums are in registers together. So many may be read and written past an end
+// A filter keeps the sums of so many outputs in registers. So it may read and write as many past the signal's end.
+enum { RUN = 8 * LANES };
 
 // y[i] = the sum of taps[k] * x[i + k]. If they are `phased`, each tap is a vector, with a weight for each lane.
 INLINE void correlate(const float *taps, Int count, int phased, const float *x, float *y, Int length) {
-  for (Int i = 0; i < length; i += SPAN) {
-    Vector sums[SPAN / LANES] = {0};
+  for (Int i = 0; i < length; i += RUN) {
+    Vector sums[RUN / LANES] = {0};
     for (Int k = 0; k < count; k++) {
       const Vector tap = phased ? load(taps + k * WIDEST) : splat(taps[k]);
-      UNROLLED for (int v = 0; v < SPAN / LANES; v++) sums[v] = multiply_add(tap, load(x + i + k + v * LANES), sums[v]);
+      UNROLLED for (int v = 0; v < RUN / LANES; v++) sums[v] = multiply_add(tap, load(x + i + k + v * LANES), sums[v]);
     }
-    UNROLLED for (int v = 0; v < SPAN / LANES; v++) store(y + i + v * LANES, sums[v]);
+    UNROLLED for (int v = 0; v < RUN / LANES; v++) store(y + i + v * LANES, sums[v]);
   }
 }
 
@@ -21,7 +22,7 @@ INLINE void correlate(const float *taps, Int count, int phased, const float *x, 
 static void join_tail(float *tail, Int kept, const float *signal, Int length, float *joined) {
   copy(joined, tail, kept);
   copy(joined + kept, signal, length);
-  clear(joined + kept + length, SPAN + WIDEST);
+  clear(joined + kept + length, RUN + WIDEST);
   copy(tail, joined + length, kept);
 }
 

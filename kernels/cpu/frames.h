@@ -17,7 +17,7 @@ INLINE Vector clip_level(const Levels *levels, Vector logs) {
   return at_most(at_least(logs, (float)levels->lowest), (float)levels->highest);
 }
 
-// The natural logarithms of the bands of one of the utterance's frames, padded. The mel's end frames repeat.
+// Writes the natural logarithms of one frame's bands, padded. A frame beyond the mel repeats the nearest one.
 static void read_levels(const Levels *levels, const Stretch *stretch, Int frame, float *logs) {
   const Task *task = stretch->task;
   const float *values = task->mel + within(frame - stretch->origin, 0, task->frames - 1) * levels->bins;

@@ -19,7 +19,7 @@ INLINE Exponential exponential(Vector x) {
   return (Exponential){(Vector)((Bits)biased << 23), multiply_add(r * r, series, r)};
 }
 
-// Of x <= 0. What would be subnormal is 0.
+// `x` must not be positive. A result that would be subnormal becomes 0.
 INLINE Vector exp_of_negative(Vector x) {
   Exponential e = exponential(at_least(x, -86));
   return choose(x < -86, splat(0), multiply_add(e.power, e.rest, e.power));
@@ -27,16 +27,17 @@ INLINE Vector exp_of_negative(Vector x) {
 
 INLINE Vector clamp(Vector x, float bound) { return at_most(at_least(x, -bound), bound); }
 
-// exp(x) + offset, accurate even where that is near 0. Saturates early enough that two results have a finite product.
+// exp(x) + offset, which is accurate even near 0. It saturates early enough that two results have a finite product.
 INLINE Vector exp_plus(Vector x, float offset) {
   Exponential e = exponential(clamp(x, 40));
   return multiply_add(e.power, e.rest, e.power + offset);
 }
 
-// Of a positive x that is not subnormal.
+// `x` must be positive, and not subnormal.
 INLINE Vector logarithm(Vector x) {
   const Ints twos = (Ints)((Bits)x - 0x3F3504F3) >> 23;  // leaves a mantissa from the root of 1/2 to the root of 2
-  const Vector mantissa = (Vector)((Bits)x - ((Bits)twos << 23)), s = (mantissa - 1) / (mantissa + 1), square = s * s;
+  const Vector mantissa = (Vector)((Bits)x - ((Bits)twos << 23));
+  const Vector s = (mantissa - 1) / (mantissa + 1), square = s * s;  // log(mantissa) = 2 atanh(s)
   Vector series = splat(2.f / 9);
   UNROLLED for (int n = 7; n > 0; n -= 2) series = multiply_add(series, square, splat(2.f / n));
   return multiply_add(__builtin_convertvector(twos, Vector), splat(0.693147181f), s * series);
@@ -44,7 +45,8 @@ INLINE Vector logarithm(Vector x) {
 
 // cos(2 pi turns), for turns from 0 to 1.
 INLINE Vector cosine(Vector turns) {
-  const Vector angle = ((Vector)((Bits)(turns - 0.5f) & 0x7FFFFFFF) - 0.25f) * 6.28318531f, square = angle * angle;
+  const Vector from_half = (Vector)((Bits)(turns - 0.5f) & 0x7FFFFFFF);
+  const Vector angle = (from_half - 0.25f) * 6.28318531f, square = angle * angle;  // the result is this angle's sine
   Vector series = splat(1);
   UNROLLED for (int n = 10; n > 0; n -= 2) series = multiply_add(series, square * (-1.f / (n * (n + 1))), splat(1));
   return angle * series;
@@ -54,7 +56,7 @@ INLINE Vector cosine(Vector turns) {
 INLINE Vector gate(Vector a, Vector b) {
   Vector grown = exp_plus(a + a, -1);
   Vector gated = grown / ((grown + 2) * exp_plus(-b, 1));
-  return multiply_add(a + b, splat(0), gated);  // NaN for an overflow, which saturating would hide
+  return multiply_add(a + b, splat(0), gated);  // infinity times 0 is NaN, so saturating hides no overflow
 }
 
 INLINE Vector hyperbolic_tangent(Vector x) { return gate(x, splat(40)); }

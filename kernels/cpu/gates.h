@@ -61,7 +61,7 @@ INLINE int projects_each_step(const Network *network) {
   return network->conditioner.count && !network->conditioner.interpolates;
 }
 
-// One layer's gates, as one step of the block finds them.
+// Where one layer's gates lie during one step of the block.
 typedef struct {
   float *first;  // [count][span][padded(2H)]
   Int span;      // steps that are started together

@@ -28,14 +28,17 @@ typedef struct {
   Interpolation interpolations[BLOCK];  // [count][block_steps]
   float *gates;                         // [L + 1][block][padded(2H)]; see `gates_of`
 
-  float *x[GROUP], *h[GROUP], *skip[GROUP], *hidden[GROUP], *outputs[GROUP];
+  float *x[GROUP];     // [R]: the current layer's input
+  float *gate[GROUP];  // [2H]: its sums, which lie in `gates`
+  float *h[GROUP];     // [H]: its gated output
+  float *skip[GROUP], *hidden[GROUP], *outputs[GROUP];
   const float *input[GROUP];                     // `x`, as the next layer's operand
   float *quantised[GROUP], *quantised_x[GROUP];  // room for the operands that no history keeps
   int32_t *oldest[GROUP];                        // [L]: the row of each history that this step's input replaces
 
   Randoms *randoms[GROUP];
   float *probabilities;   // room for `draw`
-  float *samples[GROUP];  // all of the task's; classes too are floats here
+  float *samples[GROUP];  // all that the task has made; classes too are floats here
 } Group;
 
 INLINE Int gate_floats(const Network *network) { return padded(2 * network->H); }
@@ -58,7 +61,7 @@ static void lay_out_group(Group *group, Int steps, Scratch *scratch) {
     group->h[s] = take(scratch, network->H);
     group->skip[s] = take(scratch, network->S);
     group->hidden[s] = take(scratch, network->M);
-    group->outputs[s] = take(scratch, network->O + WIDEST);  // the last band's are read in whole vectors
+    group->outputs[s] = take(scratch, network->O + WIDEST);  // the last band's outputs are read in whole vectors
     group->quantised[s] = take(scratch, quantised_floats(most(network->H, network->S)));
     group->quantised_x[s] = take(scratch, quantised_floats(network->R));
     group->oldest[s] = (int32_t *)take(scratch, network->L);

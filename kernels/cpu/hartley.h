@@ -32,14 +32,15 @@ static void odd_pass(const Transform *transform, Int radix, Int done, Complex x,
       for (Int n = j, root = (j - j % done) * k; n < size; n += part) {
         real += x.real[n] * cosines[root] - x.imaginary[n] * sines[root];
         imaginary += x.real[n] * sines[root] + x.imaginary[n] * cosines[root];
-        root += k * part, root -= root < size ? 0 : size;
+        root += k * part;
+        if (root >= size) root -= size;
       }
       y.real[radix * j + k] = (float)real, y.imaginary[radix * j + k] = (float)imaginary;
     }
   }
 }
 
-// In place. `room` is three more vectors of the size.
+// Transforms `values` in place. `room` is three more arrays of the same size.
 static void hartley(const Transform *transform, float *values, float *const *room) {
   const Int size = transform->size;
   const float *twiddles = transform->twiddles;
@@ -47,8 +48,12 @@ static void hartley(const Transform *transform, float *values, float *const *roo
   clear(x.imaginary, size);
   for (Int done = 1, radix = 2; done < size; done *= radix) {
     while (size / done % radix) radix++;
-    if (radix == 2) pass_of_two(twiddles, size / 2, x.real, x.imaginary, y.real, y.imaginary), twiddles += size;
-    else odd_pass(transform, radix, done, x, y);
+    if (radix == 2) {
+      pass_of_two(twiddles, size / 2, x.real, x.imaginary, y.real, y.imaginary);
+      twiddles += size;
+    } else {
+      odd_pass(transform, radix, done, x, y);
+    }
     const Complex made = y;
     y = x, x = made;
   }

@@ -12,7 +12,8 @@ typedef struct {
 
 INLINE Int quantised_floats(Int count) { return 1 + round_up(count, WIDEST) / 4; }
 
-INLINE Ints magnitude(Vector v) { return (Ints)v & 0x7FFFFFFF; }  // as integers, among which NaN is the largest
+// Magnitudes are compared as integers, because among those a NaN is the largest, and so it is not lost.
+INLINE Ints magnitude(Vector v) { return (Ints)v & 0x7FFFFFFF; }
 
 INLINE void quantise(const float *x, Int count, Quantised *to) {
   const Int whole = count & -LANES;
@@ -23,13 +24,15 @@ INLINE void quantise(const float *x, Int count, Quantised *to) {
   const float rounder = 0x1.8p23f + INPUT_OFFSET;  // leaves the nearest whole number in the lowest byte
   for (Int i = 0; i < whole; i += LANES) store_bytes(to->bytes + i, (Ints)(load(x + i) * factor + rounder));
   if (whole < count) store_bytes(to->bytes + whole, (Ints)(rest * factor + rounder));
-  to->scale = peak[0] * (1.f / 127) + (peak[0] - peak[0]);  // NaN for an overflow, which a gate would otherwise hide
+  // The difference turns an infinite peak into NaN. A gate would saturate on infinity, and so hide the overflow.
+  to->scale = peak[0] * (1.f / 127) + (peak[0] - peak[0]);
 }
 
 typedef struct {
-  Vector above, below;
+  Vector numerator, denominator;
 } Fraction;
 
+// The division is left to the caller, so that a gate needs only one.
 INLINE Fraction tanh_fraction(Vector x) {
   x = clamp(x, 5.2f);
   const Vector square = x * x;
@@ -39,12 +42,13 @@ INLINE Fraction tanh_fraction(Vector x) {
 
 INLINE Vector int8_tanh(Vector x) {
   const Fraction t = tanh_fraction(x);
-  return t.above / t.below;
+  return t.numerator / t.denominator;
 }
 
+// tanh(a) * sigmoid(b), where sigmoid(b) = (1 + tanh(b / 2)) / 2.
 INLINE Vector int8_gate(Vector a, Vector b) {
   const Fraction t = tanh_fraction(a), s = tanh_fraction(b * 0.5f);
-  return t.above * (s.below + s.above) / (t.below * (s.below + s.below));
+  return t.numerator * (s.denominator + s.numerator) / (t.denominator * (s.denominator + s.denominator));
 }
 
 INLINE Vector int8_gelu(Vector x) { return x * 0.5f * (int8_tanh((x * x * 0.035677408f + 0.79788456f) * x) + 1); }

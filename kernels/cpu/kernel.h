@@ -5,6 +5,12 @@
 //
 // Every sum is taken in one fixed order, however many rows share the pass over the weights. That is why chunks,
 // batches and threads cannot change a stream's bits.
+//
+// The capital letters are the network's sizes, as in `Shape` of vocoder/model:
+//   L layers, of K taps each        R residual channels    H gated channels    S skip channels
+//   M hidden channels of the head   O outputs of a step    C conditioning channels, or 0 if it arrives projected
+//   E samples that are embedded     A classes, or 0 for scalar samples         B samples of a step, one for each band
+// U is a stage's `unfold`: the rows that it makes from each row of its input.
 #pragma once
 
 #include <stddef.h>
@@ -22,13 +28,13 @@ enum {
 
 typedef int64_t Int;
 
-static inline Int round_up(Int count, Int unit) { return (count + unit - 1) & -unit; }  // to a power of two
+static inline Int round_up(Int count, Int unit) { return (count + unit - 1) & -unit; }  // `unit` is a power of two
 static inline Int padded(Int count) { return round_up(count, PANEL); }
 static inline Int least(Int a, Int b) { return a < b ? a : b; }
 static inline Int most(Int a, Int b) { return a > b ? a : b; }
 static inline Int within(Int value, Int low, Int high) { return most(low, least(value, high)); }
 
-// UNFUSED is float32 whose products are rounded before they are added, as NumPy can do too.
+// A matrix's format. UNFUSED is float32 whose products are rounded before they are added, so that NumPy can repeat it.
 enum { FLOAT32, FLOAT16, UNFUSED, INT8 };
 
 typedef struct {
@@ -39,11 +45,11 @@ typedef struct {
 
 typedef struct {
   float scales[PANEL];
-  int32_t starts[PANEL];  // of the sums: they cancel the version's `input_offset`
+  int32_t starts[PANEL];  // what each sum starts from, which cancels the version's `input_offset`
   int8_t weights[];       // [round_up(inputs, WIDEST) / 4][PANEL][4]
 } IntegerPanel;
 
-// What a stage's weights hold. Only a dense stage's can be other than float32.
+// A stage's kind, which sets the shape of its weights. Only a dense stage's weights can be other than float32.
 enum {
   DENSE,    // [U][taps] matrices
   GROUPED,  // [U][taps][inputs of a group][outputs]
@@ -52,7 +58,7 @@ enum {
 enum { NO_ACTIVATION, RELU, GELU };
 
 typedef struct {
-  Matrix matrix;  // its inputs are one group's
+  Matrix matrix;  // `inputs` counts the channels of one group
   Int kind, unfold, taps, left, groups, replicate, activation, residual;
   double slope;
 } Stage;
@@ -65,7 +71,7 @@ typedef struct {
 } Conditioner;
 
 typedef struct {
-  Matrix past;  // the oldest of K - 1 matrices
+  Matrix past;  // the oldest tap's matrix, which those of the other K - 2 past taps follow
   Matrix newest, residual, skip;
   Int dilation;
   Int history, input, gated;  // offsets into a slot's state; step t is in the history's row t % rows
@@ -90,13 +96,13 @@ typedef struct {
   Conditioner conditioner;
   double residual_scale;
   Int embedding_tanh, int8;
-  Int block;                                // rows, up to BLOCK
+  Int block;                                // rows (streams x steps) of a block, up to BLOCK
   Int conditioning, skip, outputs, recent;  // offsets into a slot's state; the E recent samples are NaN for none
 } Network;
 
 // A causal filter. Its `count - 1` latest inputs are kept at the offset `tail` of a slot's state.
 typedef struct {
-  const float *taps;  // the oldest input's first; null if there is no filter
+  const float *taps;  // from the oldest input's to the newest's; null if there is no filter
   Int count, tail;
 } Filter;
 
@@ -108,7 +114,7 @@ typedef struct {
   Int emphasised;  // the offset of a double in a slot's state: the de-emphasis's last output
 } Decoder;
 
-// These three hold the constants of vocoder/engine/frames.py, envelope.py and matching.py.
+// `Levels`, `Envelope` and `Matcher` hold the constants of the classes of those names in vocoder/engine.
 typedef struct {
   const float *slope, *intercept;  // [padded(bins)]
   Int bins, logarithm, power;
@@ -143,7 +149,7 @@ typedef struct {
   double dc_rate, epsilon, addend, most_gain;
 } Matcher;
 
-// All that lies between the network's samples and the audio.
+// The finisher is all that lies between the network's samples and the audio.
 typedef struct {
   Decoder decoder;
   Levels levels;
@@ -159,7 +165,7 @@ typedef struct {
 
 enum { AUDIBLE = 16, PRIMING = 32, LAST = 128 };
 
-// Its fields and those flags are explained in vocoder/engine/backend.py. Samples are int32 classes or float32 scalars.
+// vocoder/engine/backend.py explains the flags and the fields. Samples are int32 classes or float32 scalars.
 typedef struct {
   float *state;
   const float *mel;
@@ -173,12 +179,12 @@ typedef struct {
   Int failed;  // set if an output was not finite
 } Task;
 
-// The kernel, compiled for one instruction set. Python packs the weights as `halves` and `input_offset` say.
+// The kernel, compiled for one instruction set. `reads_float16` and `input_offset` tell Python how to pack the weights.
 typedef struct {
   const char *name;
   int (*runs_here)(void);
-  int halves;        // whether it reads float16 matrices
-  int input_offset;  // what it adds to an int8 input, if its instructions want that unsigned
+  int reads_float16;  // whether its matrices may be float16
+  int input_offset;   // what it adds to each int8 input, if its instructions need those unsigned
   Int (*scratch_floats)(const Program *program, Int streams, Int steps);
   // `tasks` are longest first, and no more or longer than `scratch` was sized for.
   void (*advance)(const Program *program, Task *const *tasks, Int count, float *scratch);
@@ -187,6 +193,6 @@ typedef struct {
 extern const Version portable_version, avx2_version, avx512_version, neon_version;
 extern const Version *const versions[];  // those of this build, fastest first, and then null
 
-// Does the tasks, which are longest first. Each thread has `stride` floats of the scratch.
+// Does the tasks, which are longest first. Each thread has `thread_floats` of the scratch.
 void run_tasks(const Version *version, const Program *program, Task *tasks, Int count, Int threads, float *scratch,
-               Int stride);
+               Int thread_floats);

@@ -20,7 +20,7 @@ static void lay_out_matching(const Finisher *finisher, MatchingRoom *room, Scrat
   room->wanted = take(scratch, finisher->levels.bins), room->found = take(scratch, finisher->levels.bins);
 }
 
-// `y` is padded with zeros.
+// y = matrix x, padded with zeros.
 static void multiply_sparse(const Sparse *matrix, Int height, const float *x, float *y) {
   for (Int row = 0; row < height; row++) {
     float sum = 0;
@@ -38,36 +38,43 @@ static void correct_spectrum(const Finisher *finisher, const MatchingRoom *room)
   const Levels *levels = &finisher->levels;
   const Int size = matcher->transform.size, count = size / 2 + 1;
   const float epsilon = (float)matcher->epsilon;
-  float *restrict spectrum = room->spectrum, *restrict each = room->frequencies;
-  each[0] = spectrum[0] * spectrum[0] + epsilon;
+  float *restrict spectrum = room->spectrum, *restrict frequencies = room->frequencies;
+  frequencies[0] = spectrum[0] * spectrum[0] + epsilon;
   for (Int k = 1; k < count; k++) {
-    each[k] = (spectrum[k] * spectrum[k] + spectrum[size - k] * spectrum[size - k]) / 2 + epsilon;
+    frequencies[k] = (spectrum[k] * spectrum[k] + spectrum[size - k] * spectrum[size - k]) / 2 + epsilon;
   }
-  for (Int k = 0; k < count && levels->power == 1; k += LANES) store(each + k, square_root(load(each + k)));
+  if (levels->power == 1) {
+    for (Int k = 0; k < count; k += LANES) store(frequencies + k, square_root(load(frequencies + k)));
+  }
 
-  multiply_sparse(&matcher->bands, levels->bins, each, room->found);
+  multiply_sparse(&matcher->bands, levels->bins, frequencies, room->found);
   for (Int i = 0; i < levels->bins; i += LANES) {
     const Vector found = clip_level(levels, logarithm(load(room->found + i) + (float)(matcher->addend + 1e-35)));
     store(room->found + i, clamp((load(room->wanted + i) - found) / (float)levels->power, (float)matcher->most_gain));
   }
-  multiply_sparse(&matcher->spread, count, room->found, each);
-  for (Int k = 0; k < count; k += LANES) store(each + k, exp_plus(load(each + k), 0));
-  for (Int k = 0; k < count; k++) spectrum[k] *= each[k];
-  for (Int k = count; k < size; k++) spectrum[k] *= each[size - k];
+  multiply_sparse(&matcher->spread, count, room->found, frequencies);
+  for (Int k = 0; k < count; k += LANES) store(frequencies + k, exp_plus(load(frequencies + k), 0));
+  for (Int k = 0; k < count; k++) spectrum[k] *= frequencies[k];
+  for (Int k = count; k < size; k++) spectrum[k] *= frequencies[size - k];
 }
 
-// As it would be if only `made` samples had been made. `held` begins with sample number `oldest`.
+// Corrects one frame of `held`, which begins with sample number `oldest`. It reads no sample from number `made` on,
+// even if the task has made more, so that the audio does not depend on where tasks end.
 static void match_frame(const Finisher *finisher, Int frame, float *held, Int oldest, Int made,
                         const MatchingRoom *room) {
   const Matcher *matcher = &finisher->matcher;
   const Int size = matcher->transform.size, length = matcher->length, start = frame * finisher->hop + matcher->start;
-  const Int first = within(-start, 0, length), end = within(made - start, first, length);  // of the samples that exist
+  // The window's samples from `first` to `end` exist. The others are reflected at the utterance's ends.
+  const Int first = within(-start, 0, length), end = within(made - start, first, length);
   const Int place = start - oldest, turn = most(made - 1, 1);
   float *restrict tapered = room->tapered;
-  if (end - first == length) copy(tapered, held + place, length);
-  for (Int i = 0; i < length && end - first < length; i++) {  // reflected at the utterance's ends
-    const Int time = most(start + i, -start - i) % (2 * turn);
-    tapered[i] = held[within(least(time, 2 * turn - time), oldest, made - 1) - oldest];
+  if (end - first == length) {
+    copy(tapered, held + place, length);
+  } else {
+    for (Int i = 0; i < length; i++) {
+      const Int time = most(start + i, -start - i) % (2 * turn), reflected = least(time, 2 * turn - time);
+      tapered[i] = held[within(reflected, oldest, made - 1) - oldest];
+    }
   }
   for (Int i = 0; i < length; i++) tapered[i] *= matcher->taper[i];
   copy(room->spectrum, tapered, length);
@@ -101,11 +108,14 @@ static void match_mel(const Finisher *finisher, const Stretch *stretch, float *h
   copy(held + matcher->held, stretch->signal, stretch->length);
 
   Int end = made / hop - matcher->lag;
-  if (task->flags & LAST) end = most(end, floor_divide(made - matcher->start - matcher->length / 2, hop) + 1);
+  if (task->flags & LAST) {  // no more samples will come, so every frame that is centred among these is matched now
+    end = most(end, floor_divide(made - matcher->start - matcher->length / 2, hop) + 1);
+  }
   for (Int frame = most(before / hop - matcher->lag, 0); frame < end; frame++) {
     read_levels(&finisher->levels, stretch, frame, room->wanted);
     match_frame(finisher, frame, held, oldest, least((frame + matcher->lag + 1) * hop, made), room);
   }
-  copy(task->audio, held + most(before / hop - matcher->delay, 0) * hop - oldest, task->heard);
+  const Int given = most(before / hop - matcher->delay, 0) * hop;  // samples that earlier tasks gave out
+  copy(task->audio, held + given - oldest, task->heard);
   copy(task->state + matcher->samples, held + stretch->length, matcher->held);
 }

@@ -5,13 +5,13 @@
 
 static PyObject *run(PyObject *module, PyObject *arguments) {
   unsigned long long program, tasks, scratch;
-  long long version, count, threads, stride;
-  if (!PyArg_ParseTuple(arguments, "LKKLLKL", &version, &program, &tasks, &count, &threads, &scratch, &stride)) {
+  long long version, count, threads, thread_floats;
+  if (!PyArg_ParseTuple(arguments, "LKKLLKL", &version, &program, &tasks, &count, &threads, &scratch, &thread_floats)) {
     return NULL;
   }
   Py_BEGIN_ALLOW_THREADS
   run_tasks(versions[version], (const Program *)(uintptr_t)program, (Task *)(uintptr_t)tasks, count, threads,
-            (float *)(uintptr_t)scratch, stride);
+            (float *)(uintptr_t)scratch, thread_floats);
   Py_END_ALLOW_THREADS
   return Py_BuildValue("");
 }
@@ -39,7 +39,8 @@ static int add_versions(PyObject *module) {
   int failed = !list;
   for (const Version *const *next = versions; *next && !failed; next++) {
     const Version *version = *next;
-    PyObject *row = Py_BuildValue("siii", version->name, version->runs_here(), version->halves, version->input_offset);
+    PyObject *row =
+        Py_BuildValue("siii", version->name, version->runs_here(), version->reads_float16, version->input_offset);
     failed = !row || PyList_Append(list, row) < 0;
     Py_DecRef(row);
   }
@@ -51,7 +52,7 @@ static int add_versions(PyObject *module) {
 PyMODINIT_FUNC PyInit__kernel(void) {
   PyObject *module = PyModule_Create(&definition);
   if (!module) return NULL;
-  // Weighted, so that a field moved from one to another shows.
+  // Python compares this with its own structures. The weights make it change if a field moves from one to another.
   const long structure_bytes = sizeof(Stage) + 3 * sizeof(Layer) + 9 * sizeof(Program) + 27 * sizeof(Task);
   if (add_versions(module) < 0 || PyModule_AddIntConstant(module, "STRUCTURE_BYTES", structure_bytes) < 0) {
     Py_DecRef(module);

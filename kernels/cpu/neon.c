@@ -20,13 +20,13 @@ BEGIN_TARGET("+dotprod")
 BEGIN_TARGET("arch=armv8.2-a+dotprod")
 #endif
 
-enum { LANES = 4, HALVES = 1, INPUT_OFFSET = 0, STRIDE = 4, FLOAT_ROWS = 4, INTEGER_ROWS = 4 };
+enum { LANES = 4, READS_FLOAT16 = 1, INPUT_OFFSET = 0, INTEGER_STRIDE = 4, FLOAT_ROWS = 4, INTEGER_ROWS = 4 };
 
 #include "arm.h"
 
-// In assembly, because older Clangs declare the intrinsic only if the whole file is compiled for it.
+// This is assembly, because older Clangs declare the intrinsic only if the whole file is compiled for it.
 INLINE Ints add_products(Ints sums, const uint8_t *inputs, const int8_t *weights) {
-  float quad;  // a type that is loaded straight into a vector's first lane
+  float quad;  // a float is loaded straight into a vector's first lane
   memcpy(&quad, inputs, sizeof quad);
   __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(load(weights)), "w"(quad));
   return sums;
@@ -36,6 +36,6 @@ INLINE Ints add_products(Ints sums, const uint8_t *inputs, const int8_t *weights
 
 END_TARGET
 
-const Version neon_version = {"neon", runs_here, HALVES, INPUT_OFFSET, scratch_floats, advance};
+const Version neon_version = {"neon", runs_here, READS_FLOAT16, INPUT_OFFSET, scratch_floats, advance};
 
 #endif

@@ -6,8 +6,8 @@
 
 #include "gates.h"
 
-// The activations that a dump shows are kept only on a task's last step.
-INLINE void keep(const Group *group, float *const *vectors, Int offset, Int count) {
+// A dump shows the activations of a task's last step, so only then are they copied to the slot's state.
+INLINE void keep_for_dump(const Group *group, float *const *vectors, Int offset, Int count) {
   for (Int s = group->count - 1; s >= 0 && group->tasks[s]->steps == group->done + 1; s--) {
     copy(group->tasks[s]->state + offset, vectors[s], count);
   }
@@ -18,8 +18,11 @@ static void embed(const Network *network, const float *recent, float *restrict x
   copy(x, network->embedding_bias, padded(R));
   for (Int tap = 0; tap < network->E; tap++) {
     const float sample = recent[tap];
-    if (A ? !(sample >= 0 && sample < A) : isnan(sample)) continue;
-    const float *row = network->embedding + (A ? tap * A + (Int)sample : tap) * R, factor = A ? 1 : sample;
+    const int exists = A ? sample >= 0 && sample < A : !isnan(sample);
+    if (!exists) continue;
+    // A class picks one of its tap's rows, and a scalar multiplies its tap's only row.
+    const float *row = network->embedding + (A ? tap * A + (Int)sample : tap) * R;
+    const float factor = A ? 1 : sample;
     for (Int i = 0; i < R; i++) x[i] += factor * row[i];
   }
   for (Int i = 0; i < R && network->embedding_tanh; i += LANES) {
@@ -50,21 +53,20 @@ INLINE void apply_gate(const Network *network, const float *a, float *h) {
   }
 }
 
-// It also readies the next layer. A product that does not need them follows the gate and each quantisation, so that a
-// lone stream has work to do while it waits for those.
+// This also prepares the next layer's gates and input. The gate and each quantisation are slow to give their results,
+// so each is followed by a product that does not need it. A lone stream would otherwise have nothing to do meanwhile.
 static void run_layer(Group *group, Int index, Int step) {
   const Network *network = group->network;
   const Layer *layer = &network->layers[index];
   const Int R = network->R, count = group->count;
   const float *gated[GROUP];
-  float *gates[GROUP];
   const Gates prepared = gates_of(group, index, step);
-  for (Int s = 0; s < count; s++) gates[s] = gate_at(network, prepared, s, 0);
-  add_product(&layer->newest, group->input, gates, count);
-  for (Int s = 0; s < count; s++) apply_gate(network, gates[s], group->h[s]);
+  for (Int s = 0; s < count; s++) group->gate[s] = gate_at(network, prepared, s, 0);
+  add_product(&layer->newest, group->input, group->gate, count);
+  for (Int s = 0; s < count; s++) apply_gate(network, group->gate[s], group->h[s]);
   for (Int s = 0; s < count; s++) gated[s] = operand(&layer->skip, group->h[s], group->quantised[s]);
-  keep(group, group->x, layer->input, R);
-  keep(group, group->h, layer->gated, network->H);
+  keep_for_dump(group, group->x, layer->input, R);
+  keep_for_dump(group, group->h, layer->gated, network->H);
 
   if (index < network->L - 1) {
     prepare_gates(group, index + 1, step);
@@ -90,24 +92,24 @@ static void rectified_product(const Group *group, const Matrix *matrix, float *c
 
 static void run_head(const Group *group) {
   const Network *network = group->network;
-  keep(group, group->skip, network->skip, network->S);
+  keep_for_dump(group, group->skip, network->skip, network->S);
   rectified_product(group, &network->hidden, group->skip, group->hidden);
   rectified_product(group, &network->output, group->hidden, group->outputs);
-  keep(group, group->outputs, network->outputs, network->O);
+  keep_for_dump(group, group->outputs, network->outputs, network->O);
 }
 
 // Draws the stream's samples of this step, unless they are forced, and hands them to all that want them.
 static void emit(const Group *group, Int s) {
   const Network *network = group->network;
   Task *task = group->tasks[s];
-  const Int B = network->B, O = network->O, each = O / B, first = group->done * B;
+  const Int B = network->B, O = network->O, band_outputs = O / B, first = group->done * B;
   if (!all_finite(group->outputs[s], O)) task->failed = 1;
   if (task->outputs) copy(task->outputs + group->done * O, group->outputs[s], O);
   if (first % DRAWN == 0) make_randoms(&network->sampler, task, first, task->steps * B, group->randoms[s]);
 
   float *recent = task->state + network->recent, *newest = recent + network->E - B;
   for (Int tap = 0; tap < network->E - B; tap++) recent[tap] = recent[tap + B];
-  if (task->flags & PRIMING) return;  // the start's newest samples stay
+  if (task->flags & PRIMING) return;  // priming repeats the newest of the start samples
   for (Int band = 0; band < B; band++) {
     const Int index = first + band;
     float sample = 0;
@@ -115,7 +117,7 @@ static void emit(const Group *group, Int s) {
       sample = network->A ? (float)((const int32_t *)task->forced)[index] : ((const float *)task->forced)[index];
     } else if (!task->failed) {
       const Randoms *randoms = group->randoms[s];
-      sample = draw(&network->sampler, group->outputs[s] + band * each, each, task->temperature,
+      sample = draw(&network->sampler, group->outputs[s] + band * band_outputs, band_outputs, task->temperature,
                     randoms->choice[index % DRAWN], randoms->noise[index % DRAWN], group->probabilities);
     }
     newest[band] = group->samples[s][index] = sample;

@@ -1,24 +1,28 @@
 // The version for any little-endian processor, in the compiler's own 128-bit vectors.
 #include "system.h"
 
-enum { LANES = 4, INPUT_OFFSET = 0, STRIDE = 8, FLOAT_ROWS = 4, INTEGER_ROWS = 4 };
+enum { LANES = 4, INPUT_OFFSET = 0, INTEGER_STRIDE = 8, FLOAT_ROWS = 4, INTEGER_ROWS = 4 };
 
 #ifdef __aarch64__
 
-enum { HALVES = 1 };
+enum { READS_FLOAT16 = 1 };
 
 #include "arm.h"
 
 #else
 
-enum { HALVES = 0 };  // widening float16 without an instruction for it costs more than it saves
+enum { READS_FLOAT16 = 0 };  // widening float16 without an instruction for it costs more than it saves
 
 #include "vector.h"
 
-INLINE int tile_width(int format, int rows) { return (rows == 1 ? 8 : rows == 2 ? 4 : 2) / (format == INT8 ? 2 : 1); }
+// Eight sums suit 16 registers. Integer products need more temporaries, so their tiles are half as wide.
+INLINE int tile_width(int format, int rows) {
+  const int vectors = rows == 1 ? 8 : rows == 2 ? 4 : 2;
+  return format == INT8 ? vectors / 2 : vectors;
+}
 
 INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return a * b + c; }
-INLINE Vector load_halves(const void *from) { __builtin_trap(); }
+INLINE Vector load_float16(const void *from) { __builtin_trap(); }
 INLINE Vector at_least(Vector v, float low) { return choose(v < low, splat(low), v); }
 INLINE Vector at_most(Vector v, float high) { return choose(v > high, splat(high), v); }
 INLINE Vector square_root(Vector v) { return (Vector){sqrtf(v[0]), sqrtf(v[1]), sqrtf(v[2]), sqrtf(v[3])}; }
@@ -49,4 +53,4 @@ INLINE Ints add_products(Ints sums, const uint8_t *inputs, const int8_t *weights
 
 static int runs_here(void) { return 1; }
 
-const Version portable_version = {"portable", runs_here, HALVES, INPUT_OFFSET, scratch_floats, advance};
+const Version portable_version = {"portable", runs_here, READS_FLOAT16, INPUT_OFFSET, scratch_floats, advance};

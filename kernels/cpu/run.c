@@ -1,7 +1,7 @@
 // Lists the versions, and deals a round's tasks out to threads.
 //
-// Threads last for one call: that costs little beside the call, and leaves none to idle, to close or to lose in a fork.
-// A lone stream gets one thread. A step is too short to share: only its skip products could run beside the rest.
+// Threads last for one call. They are cheap to start, and so none is left to close or to lose in a fork.
+// A lone stream gets one thread, because only its skip products could run beside the rest of a step.
 #include <pthread.h>
 
 #include "kernel.h"
@@ -30,6 +30,7 @@ typedef struct {
   int started;
 } Share;
 
+// The tasks go in groups of nearly equal size, since a small last group would share the weights poorly.
 static void *do_share(void *argument) {
   const Share *share = argument;
   Int next = share->first, left = (share->count - next + share->threads - 1) / share->threads;
@@ -52,11 +53,12 @@ static void start(Share *share) {
 }
 
 void run_tasks(const Version *version, const Program *program, Task *tasks, Int count, Int threads, float *scratch,
-               Int stride) {
+               Int thread_floats) {
   Share shares[MAX_THREADS];
   threads = least(least(threads, count), MAX_THREADS);
   for (Int i = 0; i < threads; i++) {
-    shares[i] = (Share){version, program, tasks, count, .first = i, threads, scratch + i * stride};
+    shares[i] = (Share){.version = version, .program = program, .tasks = tasks, .count = count,
+                        .first = i, .threads = threads, .scratch = scratch + i * thread_floats};
     if (i) start(&shares[i]);
   }
   // The caller does the first share, and any for which there was no thread to be had.

@@ -7,7 +7,7 @@ enum { DRAWN = 64 };  // samples whose random numbers are made together, in vect
 
 typedef struct {
   float choice[DRAWN];  // the uniform that picks a class or a component
-  float noise[DRAWN];   // of unit scale
+  float noise[DRAWN];   // the deviation from the mean, before it is scaled
 } Randoms;
 
 // Philox4x32-10, keyed by the seed and counting by sample.
@@ -30,7 +30,7 @@ INLINE Vector unit_noise(Int kind, Vector second, Vector third) {
   return clamp(logarithm(second / (1 - second)), 11.5129154f);  // as if the uniform kept 1e-5 from 0 and 1
 }
 
-// For the task's samples from number `first` on. It has `total`.
+// Makes the random numbers of DRAWN samples, from number `first` on, of the `total` that the task has.
 static void make_randoms(const Sampler *sampler, const Task *task, Int first, Int total, Randoms *randoms) {
   float uniforms[3][DRAWN];
   philox_uniforms(task->seed, (uint64_t)(task->sample + first), uniforms);
@@ -43,7 +43,7 @@ static void make_randoms(const Sampler *sampler, const Task *task, Int first, In
   }
 }
 
-// Of a padded vector.
+// `values` is read in whole vectors, so it must be padded with finite numbers.
 INLINE int all_finite(const float *values, Int count) {
   Ints faults = {0};
   for (Int i = 0; i < count; i += LANES) faults |= load(values + i) * 0 != 0;
@@ -62,8 +62,8 @@ INLINE float greatest(const float *values, Int count) {
   return peak;
 }
 
-// The first of the finite `logits` whose cumulative probability exceeds the uniform. They are read in whole vectors,
-// and `weights` is padded room.
+// Returns the first index whose cumulative probability exceeds the uniform. The `logits` must be finite, and are read
+// in whole vectors. `weights` is scratch for as many, padded.
 INLINE Int choose_index(const float *logits, Int count, double temperature, float floor, float uniform,
                         float *weights) {
   const float peak = greatest(logits, count);
@@ -79,20 +79,25 @@ INLINE Int choose_index(const float *logits, Int count, double temperature, floa
   }
   double total = 0, sum = 0;
   for (Int i = 0; i < count; i++) total += weights[i];
-  for (Int i = 0; i < count - 1; i++) index += (sum += weights[i]) <= uniform * total;  // no branch to mispredict
+  for (Int i = 0; i < count - 1; i++) {  // counting to the end is faster than a branch that cannot be predicted
+    sum += weights[i];
+    index += sum <= uniform * total;
+  }
   return index;
 }
 
 INLINE float bounded(float value, float low, float high) { return value < low ? low : value > high ? high : value; }
 
-// A class or a scalar, from one sample's `count` finite outputs.
+// Draws a class or a scalar from one sample's `count` finite outputs.
 INLINE float draw(const Sampler *sampler, const float *outputs, Int count, double temperature, float choice,
                   float noise, float *room) {
   if (sampler->kind == SOFTMAX) {
     return (float)choose_index(outputs, count, temperature, (float)sampler->probability_floor, choice, room);
   }
+  // The outputs are the components' logits, then their means, then their log-scales. A lone component may lack a logit.
   const Int logits = count / 3, components = most(logits, 1);
-  const float *mean = outputs + logits + (logits ? choose_index(outputs, logits, temperature, 0, choice, room) : 0);
+  const Int component = logits ? choose_index(outputs, logits, temperature, 0, choice, room) : 0;
+  const float *mean = outputs + logits + component;
   const float log_scale = bounded(mean[components], (float)sampler->log_scale_floor, INFINITY);
   const float scale = (float)temperature * expf(log_scale < 80 ? log_scale : 80);
   return bounded(*mean + scale * noise, (float)sampler->low, (float)sampler->high);

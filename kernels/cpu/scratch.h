@@ -8,7 +8,7 @@ typedef struct {
   Int used;
 } Scratch;
 
-// Each part is padded. A gap follows it, so that AddressSanitizer sees one overrun into the next.
+// Each part is padded. A gap follows it, so that AddressSanitizer can see a part overrun.
 INLINE float *take(Scratch *scratch, Int floats) {
   const Int gap = 16, start = scratch->used;
   scratch->used += padded(floats) + gap;

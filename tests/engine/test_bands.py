@@ -13,7 +13,7 @@ from tests.scheduler.kit import joined, mel_of, pieces_of, tiny_model, with_shor
 from vocoder import InputError, Vocoder
 from vocoder.checks import check_engine, relative_error
 from vocoder.engine import coding, sampling
-from vocoder.engine.envelope import Envelope, Enveloping
+from vocoder.engine.envelope import Envelope, EnvelopeState
 from vocoder.engine.frames import Framing
 from vocoder.engine.options import Sampling
 from vocoder.inspection import first_wrong_step, run_and_dump
@@ -60,7 +60,7 @@ def test_the_envelope_is_its_definition():
         for t in range(len(signal))
     ]
     assert Framing.of(model).centre == model.hop // 2
-    np.testing.assert_allclose(Enveloping(Envelope(model)).push(signal, mel, 0), wanted, atol=1e-6)
+    np.testing.assert_allclose(EnvelopeState(Envelope(model)).push(signal, mel, 0), wanted, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -80,7 +80,7 @@ def test_the_samples_do_not_depend_on_the_loudness():
 @given(cuts=st.lists(st.integers(0, 120), max_size=6))
 def test_chunks_give_the_same_bits(cuts):
     samples, decoding = coding.encode(MODEL, AUDIO, MEL), Decoding(MODEL.decoder)
-    enveloping = Enveloping(Envelope(MODEL))
+    enveloping = EnvelopeState(Envelope(MODEL))
     chunks = [
         enveloping.push(decoding.decode(part), MEL, 0) for part in np.split(samples, 4 * np.sort(cuts).astype(int))
     ]

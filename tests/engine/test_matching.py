@@ -12,7 +12,7 @@ from tests.scheduler.kit import WAYS, joined, pieces_of, tiny_model
 from vocoder import InputError, Recipe, Vocoder
 from vocoder.checks import check_engine
 from vocoder.engine.frames import Framing
-from vocoder.engine.matching import Matcher, Matching
+from vocoder.engine.matching import Matcher, MatchingState
 from vocoder.mel.analysis import analyse, first_centre
 from vocoder.mel.scales import silence, to_log
 
@@ -20,7 +20,7 @@ TACOTRON2 = matching_model(Recipe())
 
 
 def matched(model, audio, mel):
-    return Matching(Matcher(model)).push(audio, mel, 0, last=True)
+    return MatchingState(Matcher(model)).push(audio, mel, 0, last=True)
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -68,7 +68,7 @@ def test_chunks_change_no_bit(name, length, data):
     model = matching_model(RECIPES[name])
     audio, mel = noise_and_mel(model, 400 // model.hop + 1)
     cuts = sorted(data.draw(st.sets(st.integers(1, length), max_size=6)) - {length})
-    matching, parts = Matching(Matcher(model)), np.split(audio[:length], cuts)
+    matching, parts = MatchingState(Matcher(model)), np.split(audio[:length], cuts)
     chunks = [matching.push(part, mel, 0, last=part is parts[-1]) for part in parts]
     assert np.array_equal(joined(chunks), matched(model, audio[:length], mel)) and len(joined(chunks)) == length
 

@@ -12,7 +12,7 @@ from tests.engine.recipes import matching_model, noise_and_mel, small
 from tests.mel.makers import Script, babble
 from tests.mel.samples import mel_in, model_for, some_stats, syllables
 from vocoder import InputError, Recipe, VocoderWarning
-from vocoder.engine.matching import Matcher, Matching
+from vocoder.engine.matching import Matcher, MatchingState
 from vocoder.intake.mels import MelStream, read_mel
 from vocoder.mel.analysis import analyse
 from vocoder.mel.bands import peak_gain
@@ -163,5 +163,5 @@ def test_mel_matching_keeps_the_level_that_training_gives_a_peaked_recipe():
     model = matching_model(recipe := small(emphasis=0.9, peak=0.999))
     audio, _ = noise_and_mel(model, 60)
     audio *= recipe.peak / peak_gain(recipe) / np.abs(audio - 0.9 * np.append(0, audio[:-1])).max()
-    matched = Matching(Matcher(model)).push(audio, analyse(audio, recipe.sample_rate, recipe), 0, last=True)
+    matched = MatchingState(Matcher(model)).push(audio, analyse(audio, recipe.sample_rate, recipe), 0, last=True)
     assert peak_gain(recipe) > 1.5 and matched.std() == pytest.approx(audio.std(), rel=0.05)

@@ -39,7 +39,7 @@ class CpuBackend(Backend):
         self._version = version = version or usable_versions()[0]
         if precision == "auto" and model.suits_int8:
             precision = "int8"
-        elif precision != "int8" and not version.halves:
+        elif precision != "int8" and not version.reads_float16:
             precision = "float32"
         self.model, self.device, self.cpu_kernel = model, "cpu", version.name
         self.precision = "float16" if precision == "auto" else precision

@@ -11,11 +11,11 @@ from vocoder.engine.matching import MOST_GAIN, Matcher, Sparse
 from vocoder.mel.analysis import recipe_of
 from vocoder.model import Decoder, Model
 
-_DOUBLE = 2  # floats of state
+_DOUBLE = 2  # floats of a slot's state that a double takes
 
 
 def describe_finisher(model: Model, tables: Tables, state: StateLayout) -> kernel.Finisher:
-    """Adds the tables that it points to, and its parts of a slot's state."""
+    """Also adds what the result points to: its constants to `tables`, and its filters' memories to `state`."""
     finisher = kernel.Finisher(_decoder(model.decoder, tables, state), hop=model.hop, priming=model.network.priming)
     if model.envelope is not None or model.match_mel:
         finisher.levels = _levels(model, tables)
@@ -42,24 +42,34 @@ def _decoder(decoder: Decoder, tables: Tables, state: StateLayout) -> kernel.Dec
 
 
 def _phased(filters: np.ndarray) -> np.ndarray:
-    """[taps + B - 1, WIDEST]: what each of the samples around it adds to each output of a vector."""
+    """[taps + B - 1, WIDEST]: for each output of a vector, the weights of the samples around it, oldest first.
+
+    See `join_bands` in kernels/cpu/decoder.h.
+    """
     bands, taps = filters.shape
     output = np.arange(kernel.WIDEST)
-    step, band = np.divmod(output + np.arange(1 - taps, bands)[:, None], bands)
-    age = output - step * bands
+    sample = output + np.arange(1 - taps, bands)[:, None]
+    step, band = np.divmod(sample, bands)
+    age = output - step * bands  # outputs since that sample's step began
     return np.where((age >= 0) & (age < taps), filters[band, age.clip(0, taps - 1)], 0)
 
 
 def _levels(model: Model, tables: Tables) -> kernel.Levels:
     levels, recipe = Levels(model), recipe_of(model)
-    slope, intercept = tables.add(pad(levels.slope)), tables.add(pad(levels.intercept))
     return kernel.Levels(
-        slope, intercept, recipe.bins, recipe.logarithm, recipe.power, recipe.floor, levels.lowest, levels.highest
+        slope=tables.add(pad(levels.slope)),
+        intercept=tables.add(pad(levels.intercept)),
+        bins=recipe.bins,
+        logarithm=recipe.logarithm,
+        power=recipe.power,
+        floor=recipe.floor,
+        lowest=levels.lowest,
+        highest=levels.highest,
     )
 
 
 def _envelope(envelope: Envelope, tables: Tables, state: StateLayout) -> kernel.Envelope:
-    mix = envelope.filters[:, ::-1].T
+    mix = envelope.filters[:, ::-1].T  # [taps, bins], with the oldest sample's tap first
     return kernel.Envelope(
         filters=kernel.Matrix(tables.add(float_panels(mix)), None, *mix.shape, kernel.FLOAT32),
         centre=envelope.centre,
@@ -97,10 +107,11 @@ def _transform(size: int, tables: Tables) -> kernel.Transform:
     """Follows the passes of kernels/cpu/hartley.h, smallest factor first."""
     roots = np.exp(-2j * np.pi * np.arange(size) / size)
     parts, twiddles = np.stack([roots.real, roots.imag]), []
-    places, done = np.zeros(size, int), 1
+    places, done = np.zeros(size, int), 1  # `done` is the product of the earlier passes' radices
     while done < size:
         radix = next(factor for factor in range(2, size + 1) if size // done % factor == 0)
         if radix == 2:
             twiddles.append(parts[:, np.arange(size // 2) // done * done])
-        places, done = places * radix + np.arange(size) // done % radix, done * radix
+        places = places * radix + np.arange(size) // done % radix
+        done *= radix
     return kernel.Transform(tables.add(parts), tables.add(np.array(twiddles)), tables.add(places, np.int32), size)

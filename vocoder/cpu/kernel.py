@@ -118,6 +118,7 @@ class Task(Structure):
 
 
 def why_unusable() -> str | None:
+    """Completes the sentence "The CPU kernel ...", or is None if the kernel can be used."""
     try:
         module = importlib.import_module("vocoder.cpu._kernel")
     except ModuleNotFoundError:

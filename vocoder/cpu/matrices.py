@@ -1,4 +1,4 @@
-"""Matrices in the kernel's panels, and the way back. See `Matrix` in kernels/cpu/kernel.h."""
+"""Packs matrices into the kernel's panels, and unpacks them. See `Matrix` in kernels/cpu/kernel.h."""
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def holds_integers(panels: np.ndarray) -> bool:
 
 
 def from_panels(panels: np.ndarray, outputs: int, inputs: int) -> np.ndarray:
-    """[..., outputs, inputs] from either kind. Integers are multiplied by their scales."""
+    """Unpacks either kind of panel to [..., outputs, inputs]. Integers are multiplied by their scales."""
     if not holds_integers(panels):
         return panels.swapaxes(-1, -2).reshape(*panels.shape[:-3], -1, inputs)[..., :outputs, :]
     stack, rows = panels.shape[:-1], panels.shape[-1] * PANEL

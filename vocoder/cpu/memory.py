@@ -10,12 +10,14 @@ LINE = 64  # bytes of a cache line
 
 
 def aligned_zeros(count: int, dtype: DTypeLike) -> np.ndarray:
-    raw = np.zeros(count * np.dtype(dtype).itemsize + LINE, np.uint8)
-    return raw[-raw.ctypes.data % LINE :][: len(raw) - LINE].view(dtype)
+    size = count * np.dtype(dtype).itemsize
+    raw = np.zeros(size + LINE, np.uint8)
+    start = -raw.ctypes.data % LINE
+    return raw[start : start + size].view(dtype)
 
 
 def adjacent(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """C-contiguous copies, one after another, each aligned."""
+    """Returns C-contiguous copies that lie one after another, each at the start of a cache line."""
     sizes = [-(-array.nbytes // LINE) * LINE for array in arrays.values()]
     memory, start, copies = aligned_zeros(sum(sizes), np.uint8), 0, {}
     for (name, array), size in zip(arrays.items(), sizes, strict=True):
@@ -48,6 +50,7 @@ class StateLayout:
         self.floats = 0
 
     def add(self, name: str, floats: int) -> int:
+        """Returns the new part's offset, in floats."""
         self.parts[name] = slice(self.floats, self.floats + floats)
         self.floats += floats + -floats % (LINE // 4)
         return self.parts[name].start

@@ -13,8 +13,8 @@ from vocoder.engine.backend import Buffer
 from vocoder.model import Model, Stage
 from vocoder.model.conditioner import ACTIVATIONS
 
-# Rows of a block. Float weights come from further off, and are worth more rows. Integer ones may fit in the core's own
-# cache, unless a large block's gates push them out.
+# The rows (streams x steps) of a block. Float weights come from a far cache, so more rows should share each read.
+# Integer weights may fit in the core's own cache, and a larger block's gates would push them out.
 _FLOAT_BLOCK, _INTEGER_BLOCK = 48, 32
 
 
@@ -25,11 +25,13 @@ class Program:
         self._model, self._version, self._int8 = model, version, precision == "int8"
         self._weights, self._tables, self._state = Weights(model, precision, version), Tables(), StateLayout()
         R = model.network.shape.R
-        self._history_floats = 1 + padded(R, kernel.WIDEST) // 4 if self._int8 else R  # of a row; see `Quantised`
+        # In int8 a history's row is a `Quantised` of kernels/cpu/int8.h: a float scale, and then R bytes.
+        self._row_floats = 1 + padded(R, kernel.WIDEST) // 4 if self._int8 else R
         program = kernel.Program(self._network(), describe_finisher(model, self._tables, self._state))
         self.address, self.state_floats = self._tables.add_structures([program]), self._state.floats
 
     def empty(self, state: np.ndarray) -> None:
+        """Readies a slot's state for a new utterance."""
         state.fill(0)
         state[self._state.parts["recent"]] = np.array(self._model.network.start, np.float32)  # None becomes NaN
 
@@ -50,7 +52,7 @@ class Program:
         return buffers
 
     def _history(self, stored: np.ndarray, position: int) -> Buffer:
-        rows = np.roll(stored.reshape(-1, self._history_floats), -position, 0)
+        rows = np.roll(stored.reshape(-1, self._row_floats), -position, 0)
         if not self._int8:
             return _buffer(rows, stored)
         unsigned = rows.view(np.uint8)[:, 4 : 4 + self._model.network.shape.R]
@@ -62,19 +64,22 @@ class Program:
         shape, sampler = network.shape, network.sampler
         return kernel.Network(  # the parts of the state are placed in the order of a dump
             *shape,
-            *map(weights.address, ("embedding", "embedding_bias", "gate_bias", "speaker_bias")),
+            embedding=weights.address("embedding"),
+            embedding_bias=weights.address("embedding_bias"),
+            gate_bias=weights.address("gate_bias"),
+            speaker_bias=weights.address("speaker_bias"),
             conditioner=self._conditioner(),
             conditioning=place("conditioning", shape.C or self._model.bins),
             layers=self._tables.add_structures([self._layer(index) for index in range(shape.L)]),
-            hidden=weights.matrix("hidden", "hidden_bias", shape.M, shape.S),
-            output=weights.matrix("output", "output_bias", shape.O, shape.M),
+            hidden=weights.matrix("hidden", shape.M, shape.S, bias="hidden_bias"),
+            output=weights.matrix("output", shape.O, shape.M, bias="output_bias"),
             sampler=kernel.Sampler(
-                kernel.SAMPLERS.index(sampler.kind),
-                sampler.draws,
-                sampler.probability_floor,
-                sampler.log_scale_floor,
-                sampler.low,
-                sampler.high,
+                kind=kernel.SAMPLERS.index(sampler.kind),
+                draws=sampler.draws,
+                probability_floor=sampler.probability_floor,
+                log_scale_floor=sampler.log_scale_floor,
+                low=sampler.low,
+                high=sampler.high,
             ),
             residual_scale=network.residual_scale,
             embedding_tanh=bool(network.embedding_tanh),
@@ -87,14 +92,14 @@ class Program:
 
     def _layer(self, index: int) -> kernel.Layer:
         network, name, matrix, place = self._model.network, f"layers.{index}.", self._weights.matrix, self._state.add
-        _, _, R, H, S, *_ = network.shape
+        R, H, S = network.shape.R, network.shape.H, network.shape.S
         return kernel.Layer(
-            past=matrix(name + "past", "", 2 * H, R),
-            newest=matrix(name + "newest", "", 2 * H, R),
-            residual=matrix(name + "residual", name + "residual_bias", R, H),
-            skip=matrix(name + "skip", name + "skip_bias", S, H),
+            past=matrix(name + "past", 2 * H, R),
+            newest=matrix(name + "newest", 2 * H, R),
+            residual=matrix(name + "residual", R, H, bias=name + "residual_bias"),
+            skip=matrix(name + "skip", S, H, bias=name + "skip_bias"),
             dilation=network.dilations[index],
-            history=place(name + "history", network.history_rows[index] * self._history_floats),
+            history=place(name + "history", network.history_rows[index] * self._row_floats),
             input=place(name + "input", R),
             gated=place(name + "gated", H),
         )
@@ -105,13 +110,13 @@ class Program:
             return kernel.Conditioner()
         stages = [self._stage(index, stage) for index, stage in enumerate(conditioner.stages)]
         interpolates = int8.interpolates(conditioner)
-        projection = self._weights.matrix("condition", "", shape.L * padded(2 * shape.H), shape.C)
+        projection = self._weights.matrix("condition", shape.L * padded(2 * shape.H), shape.C)
         return kernel.Conditioner(self._tables.add_structures(stages), len(stages), interpolates, projection)
 
     def _stage(self, index: int, stage: Stage) -> kernel.Stage:
         name = f"conditioner.{index}."
         return kernel.Stage(
-            self._weights.matrix(name + "weight", name + "bias", stage.outputs, stage.inputs // stage.groups),
+            self._weights.matrix(name + "weight", stage.outputs, stage.inputs // stage.groups, bias=name + "bias"),
             kind=stage_kind(stage),
             unfold=stage.unfold,
             taps=stage.taps,

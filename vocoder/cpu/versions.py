@@ -10,18 +10,18 @@ TITLES = {"portable": "portable", "avx2": "AVX2", "avx512": "AVX-512", "neon": "
 
 
 class Version(NamedTuple):
-    """See kernels/cpu/kernel.h. The two functions are `_kernel`'s, without their first argument."""
+    """See `Version` in kernels/cpu/kernel.h. Each function is `_kernel`'s, with this version as its first argument."""
 
     name: str
     runs_here: int
-    halves: int
+    reads_float16: int
     input_offset: int
-    run: Callable[[int, int, int, int, int, int], None]
-    scratch_floats: Callable[[int, int, int], int]
+    run: Callable[[int, int, int, int, int, int], None]  # (program, tasks, count, threads, scratch, thread_floats)
+    scratch_floats: Callable[[int, int, int], int]  # (program, streams, steps)
 
 
 def usable_versions() -> list[Version]:
-    """Those that this processor can run, fastest first."""
+    """The versions that this processor can run, fastest first."""
     versions = (
         Version(*facts, partial(_kernel.run, index), partial(_kernel.scratch_floats, index))
         for index, facts in enumerate(_kernel.VERSIONS)

@@ -1,4 +1,4 @@
-"""A model's network and conditioner in the layout that a version of the kernel reads, and the way back."""
+"""Packs a model's network and conditioner as a version of the kernel reads them, and unpacks them for a dump."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,8 @@ from vocoder.engine.int8_reference import integer_matrices
 from vocoder.errors import require
 from vocoder.model import Model, Stage
 
-_HALF_RANGE = (2.0**-10, 65504.0)  # of a matrix's largest weight; below it, too many of the others would be subnormal
+# A matrix is stored in float16 if its largest weight lies between these. Below, too many others would be subnormal.
+_LEAST_FLOAT16_PEAK, _MOST_FLOAT16_PEAK = 2.0**-10, 65504.0
 
 
 def stage_kind(stage: Stage) -> int:
@@ -28,12 +29,13 @@ class Weights:
     def __init__(self, model: Model, precision: str, version: Version) -> None:
         self._model, self.precision, self._version = model, precision, version
         self._stages = model.conditioner.stages if model.conditioner else ()
-        self._arrays = memory.adjacent(dict(self._pack(integer_matrices(model) if precision == "int8" else {})))
+        integers = integer_matrices(model) if precision == "int8" else {}
+        self._arrays = memory.adjacent(dict(self._pack(integers)))
 
     def address(self, name: str) -> int | None:
         return self._arrays[name].ctypes.data if name in self._arrays else None
 
-    def matrix(self, name: str, bias: str, outputs: int, inputs: int) -> kernel.Matrix:
+    def matrix(self, name: str, outputs: int, inputs: int, bias: str = "") -> kernel.Matrix:
         panels = self._arrays[name]
         if holds_integers(panels):
             format = kernel.INT8
@@ -62,8 +64,10 @@ class Weights:
                 past, newest = arrays[prefix + ".past"], arrays[prefix + ".newest"]
                 add(name, past if len(past) else newest, from_panels(np.concatenate([past, newest]), *tensor.shape[1:]))
                 continue
-            its = np.s_[:, layer] if kind == "speaker_bias" else layer
-            packed = arrays[name] if name in arrays else arrays[kind][its]
+            if name in arrays:
+                packed = arrays[name]
+            else:  # all the layers' are packed as one array
+                packed = arrays[kind][:, layer] if kind == "speaker_bias" else arrays[kind][layer]
             if kind.endswith(("bias", "embedding")):
                 add(name, packed, packed[..., : tensor.shape[-1]])
             else:
@@ -107,24 +111,24 @@ class Weights:
 
     def _narrowed(self, name: str, matrices: np.ndarray) -> np.ndarray:
         """A file's float16 weights stay so at any precision: widening them would change no bit of the result."""
-        if not self._version.halves:
+        if not self._version.reads_float16:
             return matrices.astype(np.float32)
         if self.precision in ("auto", "float16") and matrices.dtype != np.float16:
             peak = float(np.abs(matrices).max())
             require(
-                self.precision == "auto" or peak <= _HALF_RANGE[1],
+                self.precision == "auto" or peak <= _MOST_FLOAT16_PEAK,
                 f'{name} holds {peak:g}, too large for float16; use precision="float32" (--precision float32)',
             )
-            if _HALF_RANGE[0] <= peak <= _HALF_RANGE[1]:
+            if _LEAST_FLOAT16_PEAK <= peak <= _MOST_FLOAT16_PEAK:
                 return matrices.astype(np.float16)
         return matrices
 
     def _float_stage(self, stage: Stage) -> np.ndarray:
-        """Never rounded: stages cost little, and a mel's large offset would magnify any rounding."""
+        """A stage is not narrowed to float16. Stages cost little, and a mel's large offset would magnify the error."""
         kind = stage_kind(stage)
         if kind == kernel.DENSE:
-            as_it_is = self._version.halves and self.precision != "int8"
-            return float_panels(stage.weight.swapaxes(1, 2).astype(stage.weight.dtype if as_it_is else np.float32))
+            keeps_dtype = self._version.reads_float16 and self.precision != "int8"
+            return float_panels(stage.weight.swapaxes(1, 2).astype(stage.weight.dtype if keeps_dtype else np.float32))
         weight = stage.weight[:, :1] if kind == kernel.SHARED else stage.weight
         return weight.transpose(0, 2, 3, 1).astype(np.float32)
 

@@ -1,15 +1,15 @@
-"""Between a whole utterance's audio and the network's samples, through the decoder and any envelope."""
+"""Converts between a whole utterance's audio and the network's samples, through the decoder and any envelope."""
 
 import numpy as np
 
-from vocoder.engine.envelope import Envelope, Enveloping
+from vocoder.engine.envelope import Envelope, EnvelopeState
 from vocoder.engine.frames import Framing
 from vocoder.errors import require
 from vocoder.model import Model
 
 
 def encode(model: Model, audio: np.ndarray, mel: np.ndarray | None = None) -> np.ndarray:
-    """The nearest samples to `audio`, whose [frames, bins] is `mel`."""
+    """The samples that come nearest to `audio`. A model with an envelope needs its [frames, bins] `mel` too."""
     if model.envelope is not None and len(audio):
         audio = Envelope(model).divided_out(audio, _covering(model, mel, len(audio), "encode(audio, mel)"))
     return model.decoder.encode(audio)
@@ -20,10 +20,11 @@ def decode(model: Model, samples: np.ndarray, mel: np.ndarray | None = None) -> 
     signal = model.decoder.decode(samples)
     if model.envelope is None or not len(signal):
         return signal
-    return Enveloping(Envelope(model)).push(signal, _covering(model, mel, len(signal), "decode(samples, mel)"), 0)
+    return EnvelopeState(Envelope(model)).push(signal, _covering(model, mel, len(signal), "decode(samples, mel)"), 0)
 
 
 def _covering(model: Model, mel: np.ndarray | None, samples: int, call: str) -> np.ndarray:
+    """Returns the mel, after checking that there is one and that it is long enough for so many samples."""
     require(mel is not None, f"this voice's samples are relative to their mel's envelope, so it needs {call}")
     assert mel is not None
     covered = len(mel) and len(mel) * model.hop + Framing.of(model).length  # analysis may leave a last window out

@@ -12,14 +12,14 @@ from vocoder.engine.frames import Framing, Levels
 from vocoder.mel.analysis import recipe_of
 from vocoder.model import Model
 
-LOG_MAGNITUDE_BOUND = 20.0  # either way, which keeps sums and squares of magnitudes within float32
-SILENT_WITHIN = 0.01  # of the recipe's floor, as a natural log: more than a float16 mel's rounding
-OVERLAP = 4  # of the windows in which the envelope is divided out
-DAMPING = 1e-12  # of a filter's greatest power, added to the power that is divided by
+LOG_MAGNITUDE_BOUND = 20.0  # a band's log is clipped to this either way, which keeps its square within float32
+SILENT_WITHIN = 0.01  # a band's log this near the recipe's floor is on it; a float16 mel's rounding is less
+OVERLAP = 4  # windows that cover each sample, when the envelope is divided out
+DAMPING = 1e-12  # this share of a filter's greatest power is added to the divisor, which could otherwise be 0
 
 
 class Envelope:
-    """One model's constants."""
+    """The constants of one model's envelope."""
 
     def __init__(self, model: Model) -> None:
         assert model.envelope is not None
@@ -42,22 +42,24 @@ class Envelope:
         return np.fft.rfft(np.roll(np.pad(self.filters, ((0, 0), (0, self.window - self.taps))), -self.lead, 1))
 
     def divided_out(self, audio: np.ndarray, mel: np.ndarray) -> np.ndarray:
-        """Nearly the signal that `Enveloping` makes into `audio`: each short window is divided by its filter."""
+        """Nearly the signal that `EnvelopeState` makes into `audio`: each short window is divided by its filter."""
         size, step = self.window, self.window // OVERLAP
         taper = np.sin(np.pi * np.arange(size) / size) ** 2
         windows = sliding_window_view(np.pad(audio, (size, 2 * size)), size)[::step]
-        frames = (np.arange(len(windows)) * step - size // 2 - self.centre) / self.hop
+        frames = (np.arange(len(windows)) * step - size // 2 - self.centre) / self.hop  # at each window's centre
         magnitudes = np.stack([np.interp(frames, np.arange(len(mel)), band) for band in self.magnitudes(mel).T], 1)
         response = magnitudes @ self.responses()
         power = np.square(np.abs(response))
         inverse = response.conj() / (power + DAMPING * power.max(1, keepdims=True) + 1e-300)
-        parts = (np.fft.irfft(np.fft.rfft(windows * taper) * inverse) * taper).reshape(-1, OVERLAP, step)
+        divided = np.fft.irfft(np.fft.rfft(windows * taper) * inverse) * taper
+        # The windows overlap, so each is cut into steps, and those that cover the same samples are added.
+        parts = divided.reshape(-1, OVERLAP, step)
         joined = sum(np.pad(parts[:, part], ((part, OVERLAP - part), (0, 0))) for part in range(OVERLAP))
         return np.ravel(joined)[size + self.lead :][: len(audio)] * step / np.square(taper).sum()
 
 
-class Enveloping:
-    """One utterance's state. However its signal is cut into chunks, the audio is the same."""
+class EnvelopeState:
+    """Applies the envelope to one utterance. However its signal is cut into chunks, the audio is the same."""
 
     def __init__(self, envelope: Envelope) -> None:
         self._envelope, self._tail, self._made = envelope, np.zeros(envelope.taps - 1), 0

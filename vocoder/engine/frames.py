@@ -37,17 +37,17 @@ class Framing(NamedTuple):
 
     @property
     def delay(self) -> int:
-        """Frames of the newest samples that later windows have yet to change."""
+        """How many frames of the newest samples are held back, because later windows will still change them."""
         return self.lag - self.start // self.hop
 
     @property
     def held(self) -> int:
-        """Samples of state: those, the frame that is being made, and one more for a reflection at the end."""
+        """The samples that a slot keeps: the delay, the frame being made, and one more to reflect at the end."""
         return (self.delay + 2) * self.hop
 
 
 class Levels:
-    """From a mel's values to the natural logarithms of its bands, which lie from `lowest` to `highest`."""
+    """Converts a mel's values to the natural logarithms of its bands, which lie from `lowest` to `highest`."""
 
     def __init__(self, model: Model) -> None:
         recipe = self._recipe = recipe_of(model)

@@ -9,12 +9,12 @@ from vocoder.model import Model, Stage
 
 
 def reference_for(model: Model, precision: str, slots: int = 1) -> ReferenceBackend:
-    """What an engine of that precision is held to."""
+    """The reference that an engine of that precision is compared with."""
     return Int8Reference(model, slots) if precision == "int8" else ReferenceBackend(model, slots)
 
 
 def integer_matrices(model: Model) -> dict[str, int8.Matrix]:
-    """By their tensors' names. The head's last matrix stays in floats. A stage's is [U, taps, out, in]."""
+    """The matrices that int8 rounds, by name. The head's last is not among them. A stage's is [U, taps, out, in]."""
     kinds = (".taps", ".condition", ".residual", ".skip", "hidden")
     tensors = {name: tensor for name, tensor in model.network.tensors().items() if name.endswith(kinds)}
     if conditioner := model.conditioner:
@@ -52,7 +52,7 @@ class Int8Reference(ReferenceBackend):
         conditioner, bias = self.model.conditioner, self.model.network.gate_bias.astype(np.float32).ravel()
         if conditioner is None:
             return np.hstack([mel, bias + mel])
-        knots = vectors = mel
+        knots = vectors = mel  # in the end, the last stage's input and its output
         for index, stage in enumerate(conditioner.stages):
             knots, vectors = vectors, _convolve(stage, self._matrices.get(f"conditioner.{index}.weight"), vectors)
         if not int8.interpolates(conditioner):

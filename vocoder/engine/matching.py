@@ -4,7 +4,7 @@ The network gets the fine structure right, but misses each band by a decibel or 
 in the model's recipe, multiplied by the wanted bands over those found, and faded into the audio in place. A frame thus
 sees what the earlier ones left, which is worth nearly as much as a second pass, and adds no delay.
 
-This is the plain version, which the CPU also runs. kernels/cuda/finish.cuh follows it.
+This is the reference, which kernels/cpu/matching.h and kernels/cuda/matching.cuh follow.
 """
 
 import math
@@ -19,7 +19,7 @@ from vocoder.model import Model
 
 MOST_GAIN = 3.0  # as a natural log: 26 dB either way
 _DC_HZ = 10  # no band covers DC, so a one-pole high-pass takes it out first
-_TOP_BANDS = 4  # whose mean gain the frequencies above them follow
+_TOP_BANDS = 4  # the frequencies above every band take the mean gain of so many of the highest
 
 
 class Sparse(NamedTuple):
@@ -40,7 +40,7 @@ class Sparse(NamedTuple):
 
 
 class Matcher:
-    """One model's constants."""
+    """The constants of one model's mel matching."""
 
     def __init__(self, model: Model) -> None:
         recipe = recipe_of(model)
@@ -66,23 +66,27 @@ class Matcher:
         return self.fade * (np.fft.irfft(spectrum * gains, recipe.n_fft)[: len(samples)] - tapered)
 
 
-class Matching:
-    """One utterance's state. However its samples are cut into chunks, the audio is the same."""
+class MatchingState:
+    """Matches one utterance to its mel. However its samples are cut into chunks, the audio is the same."""
 
     def __init__(self, matcher: Matcher) -> None:
         self._matcher, self._framing = matcher, matcher.framing
         self._held, self._first = np.empty(0), 0  # the newest samples, and the number of the first of them
-        self._given, self._dc = 0, 0.0
+        self._given, self._dc = 0, 0.0  # how many samples have been returned, and their running mean
 
     def push(self, audio: np.ndarray, mel: np.ndarray, origin: int, *, last: bool) -> np.ndarray:
         """The audio that is final now. `mel` begins at the utterance's frame `origin`; its last frame repeats."""
         framing, hop, before = self._framing, self._framing.hop, self._first + len(self._held)
         kept, made = self._held[-framing.held :], before + len(audio)
         self._held, self._first = np.concatenate([kept, self._without_dc(audio)]), before - len(kept)
-        stop = (made - framing.start - framing.length // 2) // hop + 1 if last else 0  # past those centred inside
-        for frame in range(max(before // hop - framing.lag, 0), max(made // hop - framing.lag, stop)):
-            self._match(frame, mel[min(frame - origin, len(mel) - 1)], min((frame + framing.lag + 1) * hop, made))
-        start, self._given = self._given, made if last else max(made // hop - framing.delay, 0) * hop
+        stop = made // hop - framing.lag
+        if last:  # no more samples will come, so every frame that is centred among these is matched now
+            stop = max(stop, (made - framing.start - framing.length // 2) // hop + 1)
+        for frame in range(max(before // hop - framing.lag, 0), stop):
+            values = mel[min(frame - origin, len(mel) - 1)]
+            self._match(frame, values, min((frame + framing.lag + 1) * hop, made))
+        start = self._given
+        self._given = made if last else max(made // hop - framing.delay, 0) * hop
         return self._held[start - self._first : self._given - self._first].astype(np.float32)
 
     def _without_dc(self, audio: np.ndarray) -> np.ndarray:
@@ -92,13 +96,14 @@ class Matching:
         return audio - np.array(means)
 
     def _match(self, frame: int, values: np.ndarray, made: int) -> None:
-        """As it would be if only so many samples had been made."""
+        """Corrects one frame from only the first `made` samples, so that the ends of chunks change nothing."""
         start, length = frame * self._framing.hop + self._framing.start, self._framing.length
         inside = self._held[max(start, 0) - self._first : max(min(start + length, made), 0) - self._first]
         window = inside
         if len(inside) < length:  # reflected at the utterance's ends
             turn, times = max(made - 1, 1), np.abs(np.arange(start, start + length))
-            window = self._held[np.minimum(turn - np.abs(times % (2 * turn) - turn), made - 1) - self._first]
+            reflected = turn - np.abs(times % (2 * turn) - turn)
+            window = self._held[np.minimum(reflected, made - 1) - self._first]
         inside += self._matcher.correction(window, values)[max(-start, 0) :][: len(inside)]
 
 

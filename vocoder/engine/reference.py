@@ -1,18 +1,26 @@
 """The normal form in plain NumPy and float64: slow, obvious, and the oracle for every kernel."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vocoder.engine import sampling
 from vocoder.engine.backend import AUDIBLE, FIRST, LAST, PRIMING, Arrays, Backend, Buffer, Outcome, Round
-from vocoder.engine.envelope import Envelope, Enveloping
-from vocoder.engine.matching import Matcher, Matching
+from vocoder.engine.envelope import Envelope, EnvelopeState
+from vocoder.engine.matching import Matcher, MatchingState
 from vocoder.model import Model, Stage
 from vocoder.model.decoder import Decoding
 
 State = dict[str, np.ndarray]
+
+
+class _Filters(NamedTuple):
+    """What makes one utterance's samples into audio, in that order."""
+
+    decoding: Decoding
+    envelope: EnvelopeState | None
+    matching: MatchingState | None
 
 
 def stage_inputs(stage: Stage, x: np.ndarray) -> list[np.ndarray]:
@@ -27,7 +35,7 @@ def convolve(stage: Stage, x: np.ndarray) -> np.ndarray:
     steps, groups = len(x), stage.groups
     taps = np.stack([inputs.reshape(steps, groups, -1) for inputs in stage_inputs(stage, x)], 2)
     weight = stage.weight.astype(np.float64).reshape(stage.unfold, groups, stage.outputs // groups, -1)
-    # One product a step: BLAS would order the sums of one large product by the number of steps.
+    # Each step has a product of its own, because BLAS would order the sums of one large product by its size.
     y = (weight @ taps.reshape(steps, 1, groups, -1, 1)).reshape(steps, stage.unfold, -1) + stage.bias
     if stage.activation == "relu":
         y = np.where(y < 0, stage.slope * y, y)
@@ -54,15 +62,13 @@ class ReferenceBackend(Backend):
         self._matcher = Matcher(model) if model.match_mel else None
         self._envelope = None if model.envelope is None else Envelope(model)
         self.states: dict[int, State] = {}  # the network's, by slot
-        self._filters: dict[int, tuple[Decoding, Enveloping | None, Matching | None]] = {}
+        self._filters: dict[int, _Filters] = {}
 
     def start(self, round: Round) -> Callable[[], Outcome]:
         audio, failed = np.empty(round.tasks["heard"].sum(), np.float32), np.zeros(len(round.tasks), bool)
         for index, (task, mel) in enumerate(zip(round.tasks, round.mels, strict=True)):
             if task["flags"] & FIRST:
-                enveloping = self._envelope and Enveloping(self._envelope)
-                matching = self._matcher and Matching(self._matcher)
-                self.restore(task["slot"], (self._empty_state(), (Decoding(self.model.decoder), enveloping, matching)))
+                self.restore(task["slot"], (self._empty_state(), self._empty_filters()))
             with np.errstate(all="ignore"):
                 samples, outputs = self._generate(task, mel, round.arrays.get(index, Arrays()))
                 failed[index] = not np.isfinite(outputs.astype(np.float32)).all()
@@ -99,12 +105,20 @@ class ReferenceBackend(Backend):
             "recent": np.array(network.start, np.float64),  # the last E samples; NaN for none
         }
 
+    def _empty_filters(self) -> _Filters:
+        return _Filters(
+            decoding=Decoding(self.model.decoder),
+            envelope=self._envelope and EnvelopeState(self._envelope),
+            matching=self._matcher and MatchingState(self._matcher),
+        )
+
     def _audio(self, task: np.void, samples: np.ndarray, mel: np.ndarray) -> np.ndarray:
-        decoding, enveloping, matching = self._filters[task["slot"]]
+        decoding, envelope, matching = self._filters[task["slot"]]
+        # The task's mel begins with this frame of the utterance.
         origin = int(task["position"] - self.model.network.priming - task["offset"]) // self.model.steps_a_frame
         audio = decoding.decode(samples)
-        if enveloping:
-            audio = enveloping.push(audio, mel, origin)
+        if envelope:
+            audio = envelope.push(audio, mel, origin)
         return matching.push(audio, mel, origin, last=bool(task["flags"] & LAST)) if matching else audio
 
     def _condition(self, mel: np.ndarray) -> np.ndarray:
@@ -163,10 +177,8 @@ class ReferenceBackend(Backend):
         x = np.tanh(x) if network.embedding_tanh else x
         for layer, dilation in enumerate(network.dilations):
             name = f"layers.{layer}."
-            delayed = zip(
-                delayed_inputs(dilation, x, state[name + "history"], position), weights[name + "taps"], strict=True
-            )
-            a = weights[name + "gate_bias"] + sum(earlier @ tap.T for earlier, tap in delayed)
+            delayed, taps = delayed_inputs(dilation, x, state[name + "history"], position), weights[name + "taps"]
+            a = weights[name + "gate_bias"] + sum(earlier @ tap.T for earlier, tap in zip(delayed, taps, strict=True))
             a += c @ weights[name + "condition"].T if self._shape.C else c[:, 2 * H * layer : 2 * H * (layer + 1)]
             if network.speaker_bias is not None:
                 a += weights[name + "speaker_bias"][speaker]

@@ -36,14 +36,14 @@ def split_mixture(outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 
 def relative_probabilities(logits: np.ndarray, temperature: float) -> np.ndarray:
-    """Of each choice, as a fraction of the likeliest one's."""
+    """Each choice's probability, as a fraction of the likeliest one's."""
     if temperature == 0:
         return (np.arange(logits.shape[1]) == logits.argmax(1)[:, None]).astype(np.float64)
     return np.exp((logits - logits.max(1, keepdims=True)) / temperature)
 
 
 def noise(kind: str, draws: np.ndarray) -> np.ndarray:
-    """Of unit scale, from the draws after the first."""
+    """Each sample's deviation from its mean, before scaling. The first draw is left for choosing a component."""
     draws = draws.astype(np.float64)
     if kind == "logistic":
         uniform = draws[:, 1].clip(LOGISTIC_MARGIN, 1 - LOGISTIC_MARGIN)
@@ -69,6 +69,6 @@ def draw(sampler: Sampler, outputs: np.ndarray, draws: np.ndarray, temperature: 
 
 
 def _choose(weights: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-    """The first whose cumulative probability exceeds the uniform."""
+    """Each row's first index whose cumulative probability exceeds the uniform."""
     cumulative = weights.cumsum(1)
     return (cumulative > uniform[:, None] * cumulative[:, -1:]).argmax(1)
