@@ -80,15 +80,16 @@ def conditioned_models(draw):
 
 
 @st.composite
-def models(draw, kind):
-    """Any network with the given kind of head."""
+def models(draw, kind, short=False):
+    """Any network with the given kind of head. A `short` one has few layers and short histories, but any widths."""
     softmax = kind == "softmax"
     outputs = draw(st.sampled_from([7, 2, 70, 256] if softmax else [30, 2, 3, 69]))
     bands = 1 if softmax else draw(st.sampled_from([4, 1, 2]))
     input_taps = bands * draw(st.integers(1, 3))
     sample = st.integers(0, outputs - 1) if softmax else st.sampled_from([0.0, -0.4])
     start = tuple(draw(st.none() | sample) for _ in range(input_taps))
-    layers = draw(st.integers(1, 5))
+    layers = draw(st.integers(1, 2 if short else 5))
+    dilations = st.sampled_from([1, 2, 3] if short else [1, 2, 3, 7, 50])
     return small_model(
         **{letter: draw(WIDTHS) for letter in "RHSM"},
         L=layers,
@@ -100,11 +101,11 @@ def models(draw, kind):
         kind=kind,
         speakers=draw(st.sampled_from([0, 3])),
         seed=draw(st.integers(0, 99)),
-        dilations=tuple(draw(st.sampled_from([1, 2, 3, 7, 50])) for _ in range(layers)),
+        dilations=tuple(draw(dilations) for _ in range(layers)),
         embedding_tanh=draw(st.booleans()),
         residual_scale=draw(st.sampled_from([1.0, 0.7])),
         start=start,
-        priming=0 if None in start[-bands:] else draw(st.sampled_from([0, 1, 61])),
+        priming=0 if None in start[-bands:] else draw(st.sampled_from([0, 1] if short else [0, 1, 61])),
         sampler=Sampler(
             kind,
             temperature=draw(st.sampled_from([1.0, 0.6, 0.0])),
@@ -115,4 +116,5 @@ def models(draw, kind):
     )
 
 
-any_model = conditioned_models() | st.sampled_from(KINDS).flatmap(models)
+def any_model(short=False):
+    return conditioned_models() | st.sampled_from(KINDS).flatmap(lambda kind: models(kind, short))

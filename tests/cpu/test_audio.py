@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.cpu.models import mels_for, small_model
+from tests.cpu.versions import EMULATED_ASAN, also_under_emulated_asan
 from tests.engine.recipes import RECIPES, enveloped_model, noise_and_mel, small
 from tests.engines import run_in_step
 from vocoder import Recipe
@@ -40,6 +41,7 @@ def assert_cuts_change_no_bit(backend, mel, length):
     np.testing.assert_array_equal(cut, whole)
 
 
+@also_under_emulated_asan
 @pytest.mark.parametrize("name", DECODERS)
 def test_any_decoder_gives_numpys_audio_however_it_is_cut(version, name):
     shape, decoder = DECODERS[name]
@@ -57,6 +59,11 @@ def test_any_envelope_and_matching_give_numpys_audio_however_it_is_cut(version, 
         for steps in (1, 2 * model.steps_a_frame, 11 * model.steps_a_frame + 1):
             check_engine(engine, [mel, mel[::-1].copy(), mel], steps=steps, inspected=2)
     assert_cuts_change_no_bit(CpuBackend(model, version=version), mel, 12 * model.hop)
+
+
+@pytest.mark.parametrize("version", [EMULATED_ASAN], indirect=True)
+def test_neon_is_clean_on_a_transform_of_odd_factors(version):
+    test_any_envelope_and_matching_give_numpys_audio_however_it_is_cut(version, "hifigan, of odd factors")
 
 
 @pytest.mark.parametrize("level", [-1e4, 60])

@@ -15,6 +15,7 @@ from tests.cpu.models import (
     small_model,
     with_network,
 )
+from tests.cpu.versions import also_under_emulated_asan, also_under_tsan
 from tests.engines import run_in_step
 from vocoder import VocoderError
 from vocoder.checks import check_engine, relative_error, run_in_uneven_chunks, steps_to_check
@@ -49,13 +50,15 @@ def outputs_and_reference(model, precision, version, steps=40):
     return [predict(Engine(backend), Sampling(0, 1), mel, forced) for backend in backends]
 
 
+@also_under_emulated_asan
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=10)
 @given(data=st.data())
-def test_any_network_passes_the_three_checks(kind, version, data):
-    model, precision = data.draw(models(kind)), data.draw(PRECISIONS)
+def test_any_network_passes_the_three_checks(kind, version, short, data):
+    model, precision = data.draw(models(kind, short)), data.draw(PRECISIONS)
     backend = CpuBackend(model, precision, data.draw(st.integers(1, 9)), version=version, threads=2)
-    check_engine(Engine(backend), mels_for(model, data.draw(st.integers(1, 10)), steps_to_check(model)), inspected=2)
+    mels = mels_for(model, data.draw(st.integers(1, 3 if short else 10)), steps_to_check(model))
+    check_engine(Engine(backend), mels, inspected=2)
 
 
 @settings(max_examples=25)
@@ -66,25 +69,28 @@ def test_any_conditioner_matches_the_reference(version, model, precision):
 
 
 @pytest.mark.parametrize("precision", ["auto", "int8"])
-def test_full_sized_layers_pass_the_three_checks(version, precision):
-    model = interpolated(random_model(L=3, unfolds=(4, 16)))
+def test_full_sized_layers_pass_the_three_checks(version, short, precision):
+    model, steps = interpolated(random_model(L=3, unfolds=(4, 16))), 50 if short else 200
     backend = CpuBackend(model, precision, threads=1, version=version)
-    check_engine(Engine(backend), mels_for(model, 2, 200), steps=200, inspected=1)
+    check_engine(Engine(backend), mels_for(model, 2, steps), steps=steps, inspected=1)
 
 
+@also_under_tsan
 @settings(max_examples=15)
-@given(model=any_model, precision=PRECISIONS, data=st.data())
-def test_bits_depend_on_no_chunk_slot_batch_or_thread(version, model, precision, data):
-    mels = mels_for(model, data.draw(st.sampled_from([1, 2, 3, 5, 7, 13, 19, 35])), 110)
+@given(precision=PRECISIONS, data=st.data())
+def test_bits_depend_on_no_chunk_slot_batch_or_thread(version, short, precision, data):
+    model, steps = data.draw(any_model(short)), 50 if short else 110
+    counts = [1, 2, 3, 5, 7] if short else [1, 2, 3, 5, 7, 13, 19, 35]
+    mels = mels_for(model, data.draw(st.sampled_from(counts)), steps)
     cuts = data.draw(st.integers(1, 99))
     slots, threads = data.draw(st.sampled_from([40, 2])), data.draw(st.integers(1, 3))
-    alone = run_together(CpuBackend(model, precision, 1, version=version, threads=1), mels[-1:], 110)
-    crowded = run_together(CpuBackend(model, precision, slots, version=version, threads=threads), mels, 110, cuts)
+    alone = run_together(CpuBackend(model, precision, 1, version=version, threads=1), mels[-1:], steps)
+    crowded = run_together(CpuBackend(model, precision, slots, version=version, threads=threads), mels, steps, cuts)
     assert_same_bits(crowded, alone)
 
 
 @settings(max_examples=20)
-@given(model=any_model, steps=st.integers(1, 330))
+@given(model=any_model(), steps=st.integers(1, 330))
 def test_a_dump_of_the_second_slot_matches_the_references(model, steps):
     (mel,), dumps = mels_for(model, 1, steps), []
     forced = np.arange(steps * model.network.bands, dtype=np.int32) % model.network.shape.O

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.cpu.models import any_model, mels_for, small_model, with_network
+from tests.cpu.versions import also_under_emulated_asan
 from tests.engines import run_in_step
 from vocoder import InputError, devices
 from vocoder.checks import relative_error
@@ -40,9 +41,11 @@ def assert_the_references_bits(model, version, steps):
         np.testing.assert_array_equal(values, wanted[name], name)
 
 
+@also_under_emulated_asan
 @settings(max_examples=20)
-@given(model=any_model, steps=st.integers(1, 200))
-def test_every_version_has_the_references_bits(version, model, steps):
+@given(data=st.data())
+def test_every_version_has_the_references_bits(version, short, data):
+    model, steps = data.draw(any_model(short)), data.draw(st.integers(1, 70 if short else 200))
     assert_the_references_bits(model, version, steps)
 
 
@@ -83,7 +86,7 @@ def test_the_fitted_functions_are_near_the_true_ones():
 
 
 @settings(max_examples=15)
-@given(model=any_model)
+@given(model=any_model())
 def test_int8_is_the_same_network_but_for_rounding(model):
     (mel,), samples = mels_for(model, 1, 60), np.arange(60) % 2
     with (

@@ -1,16 +1,20 @@
 """The compiled module: what happens without it, and how it behaves as part of a process."""
 
+import os
 import pickle
 import shutil
 import subprocess
 import sys
+import sysconfig
 import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.cpu import compilers
 from tests.cpu.models import small_model
+from tests.cpu.standalone import SANITIZER_OPTIONS
 from vocoder import InputError, Vocoder, VocoderWarning
 from vocoder.cpu import _kernel
 from vocoder.cpu.backend import CpuBackend
@@ -20,6 +24,17 @@ from vocoder.engine.backend import Arrays
 from vocoder.engine.options import Sampling
 from vocoder.model.shapes import random_mel, random_model
 from vocoder.scheduler.engine import Engine, run_alone
+
+SPEAK_WITH_LIBRARY = """
+import importlib.util, sys
+import numpy, vocoder.cpu
+
+spec = importlib.util.spec_from_file_location("vocoder.cpu._kernel", sys.argv[1])
+sys.modules[spec.name] = vocoder.cpu._kernel = importlib.util.module_from_spec(spec)
+with vocoder.Vocoder.load(device="cpu", threads=2) as voice:
+    voice.synthesize_batch([numpy.full((80, 3), -5.0)] * 2)
+    assert voice.engine.cpu_kernel
+"""
 
 
 def device_opened():
@@ -42,10 +57,8 @@ def test_the_fastest_version_that_the_processor_has_is_chosen_and_named():
         assert engine.cpu_kernel == wanted[0] and TITLES[wanted[0]] in engine.description
 
 
-def test_an_emulated_processor_gets_neon_only_if_it_has_the_dot_product(arm):
-    _, processes = arm
-    found = {processor: process.versions["neon"].runs_here for processor, process in processes.items()}
-    assert found == {"cortex-a76": 1, "cortex-a72": 0}
+def test_an_emulated_processor_gets_neon_only_if_it_has_the_dot_product(emulated_a76, emulated_a72):
+    assert emulated_a76.versions["neon"].runs_here and not emulated_a72.versions["neon"].runs_here
 
 
 def test_threads_set_the_cores_and_the_default_streams():
@@ -93,3 +106,14 @@ def test_other_threads_run_during_a_call():
         if seen:
             return
     pytest.fail("the kernel holds the GIL")
+
+
+@pytest.mark.usefixtures("asan")
+def test_the_python_module_is_clean_under_the_sanitizers():
+    """The other tests run the sanitized kernel as a program, which leaves module.c out."""
+    compiler = compilers.ADDRESS
+    module = compiler.compile(compilers.SOURCES / "module.c", "-I", sysconfig.get_path("include"))
+    library = compiler.link("_kernel.so", [module, *compiler.kernel_objects()], "-shared")
+    runtime = subprocess.check_output([compiler.command, "-print-file-name=libasan.so"], text=True).strip()
+    environment = os.environ | SANITIZER_OPTIONS | {"LD_PRELOAD": runtime}
+    subprocess.run([sys.executable, "-c", SPEAK_WITH_LIBRARY, library], env=environment, check=True)
