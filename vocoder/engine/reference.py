@@ -108,8 +108,8 @@ class ReferenceBackend(Backend):
     def _empty_filters(self) -> _Filters:
         return _Filters(
             decoding=Decoding(self.model.decoder),
-            envelope=self._envelope and EnvelopeState(self._envelope),
-            matching=self._matcher and MatchingState(self._matcher),
+            envelope=EnvelopeState(self._envelope) if self._envelope else None,
+            matching=MatchingState(self._matcher) if self._matcher else None,
         )
 
     def _audio(self, task: np.void, samples: np.ndarray, mel: np.ndarray) -> np.ndarray:
