@@ -151,7 +151,6 @@ struct StageBlock {
     // These are worked out again, or ptxas would keep what it derives from them in registers that the matrices need.
     layer.index = stage = settled(stage), layer.tile = settled(layer.tile);
     skips.first_tile = settled(skips.first_tile);
-    last = stage + 1 == STAGES;
     if (PARTS > 1) layer.part = settled(layer.part);
     Link<MESSAGE, MADE> team = ring.within_team(stage);
     team.expect(by_turns(turn));
