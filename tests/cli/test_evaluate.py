@@ -14,11 +14,12 @@ from tests.mel.samples import some_stats, syllables
 from tests.scheduler.kit import tiny_model
 from vocoder.audio import read_audio
 from vocoder.evaluation import plot
-from vocoder.evaluation.measures import score
 from vocoder.evaluation.pairing import Pair
 from vocoder.evaluation.report import Scores, badness
 from vocoder.model.recipes import RECIPES
 from vocoder.results import has_mark
+
+score = pytest.importorskip("vocoder.evaluation.measures").score  # it needs pesq
 
 RATE = 22_050
 

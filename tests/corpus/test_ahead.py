@@ -11,8 +11,8 @@ MEL = [0] * 5  # only its length counts
 
 
 def test_it_reads_far_ahead_until_it_is_used_and_then_a_little(monkeypatch):
-    monkeypatch.setattr(ahead, "_AT_FIRST", 200)
-    monkeypatch.setattr(ahead, "_LATER", 30)
+    monkeypatch.setattr(ahead, "_WHILE_CUDA_STARTS", 200)
+    monkeypatch.setattr(ahead, "_FOR_EACH_SLOT", 10)
     read = []
 
     def work():
@@ -20,9 +20,9 @@ def test_it_reads_far_ahead_until_it_is_used_and_then_a_little(monkeypatch):
             read.append(threading.current_thread())
             yield number, MEL
 
-    with ReadAhead(work(), 2) as mels:
+    with ReadAhead(work(), 2, may_use_gpu=True) as mels:
         until(lambda: len(read) == 20)
-        for number, _ in itertools.islice(mels, 50):
+        for number, _ in itertools.islice(mels.for_engine(3), 50):
             assert len(read) <= max(20, number + 4)
     (reader,) = set(read)
     assert reader is not threading.current_thread()
@@ -35,6 +35,6 @@ def test_a_readers_failure_comes_after_what_it_read():
         raise KeyError("the reader broke")
 
     given = []
-    with pytest.raises(KeyError, match="broke"), ReadAhead(work(), 2) as mels:
-        given.extend(mels)
+    with pytest.raises(KeyError, match="broke"), ReadAhead(work(), 2, may_use_gpu=True) as mels:
+        given.extend(mels.for_engine(1))
     assert given == [(0, MEL)]

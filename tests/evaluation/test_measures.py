@@ -3,10 +3,11 @@ import pytest
 
 from tests.mel.samples import syllables
 from vocoder import VocoderWarning
-from vocoder.evaluation.measures import RATE, score
 from vocoder.evaluation.pairing import Pair
 
 librosa, pesq, pystoi = map(pytest.importorskip, ("librosa", "pesq", "pystoi"))
+measures = pytest.importorskip("vocoder.evaluation.measures")
+RATE, score = measures.RATE, measures.score
 
 SPEECH = syllables(3, RATE)
 

@@ -6,9 +6,10 @@ import pytest
 from tests.mel.samples import model_for, model_without_conditioner, syllables
 from tests.scheduler.kit import tiny_model
 from vocoder import InputError, Vocoder
-from vocoder.evaluation.measures import score
 from vocoder.evaluation.pairing import Pair, check_comparable, pair_up
 from vocoder.model.recipes import RECIPES, find_recipe
+
+score = pytest.importorskip("vocoder.evaluation.measures").score  # it needs pesq
 
 RATE = 22_050
 

@@ -74,8 +74,11 @@ def _write_files(args: argparse.Namespace, mels: Mels, speaking: Speaking, progr
     lengths, work = [job.frames * mels.model.hop for job in jobs], mels.load(jobs)
     # The engine, which may have to compile, is opened only if there is something for it to do.
     if first := list(itertools.islice(work, 1)):
-        with ReadAhead(work, mels.model.bins) as rest, open_voice(args, mels.model, lengths) as voice:
-            work = itertools.chain(first, rest)
+        with (
+            ReadAhead(work, mels.model.bins, may_use_gpu=args.device not in ("cpu", "reference")) as rest,
+            open_voice(args, mels.model, lengths) as voice,
+        ):
+            work = itertools.chain(first, rest.for_engine(voice.engine.slots))
             speak(voice, work, speaking, writing, mels.tally, announce, progress.expect(sum(lengths)))
 
 

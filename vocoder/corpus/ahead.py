@@ -9,22 +9,26 @@ from vocoder.engine.threads import in_background
 from vocoder.intake.mels import Mel
 
 # The values that may wait. CUDA takes a second to start, in which hours of speech can be read.
-_AT_FIRST, _LATER = 1 << 26, 1 << 22
+_WHILE_CUDA_STARTS, _FOR_EACH_SLOT = 1 << 26, 1 << 12
 
 
 class ReadAhead:
-    """Iterates over `work` from now until the `with` block ends. Nothing else may use what reads it until then."""
+    """Iterates over `work` from now until the `with` block ends. Nothing else may use what reads it until then.
 
-    def __init__(self, work: Iterator[tuple[Job, Mel]], bins: int) -> None:
+    It is at least one mel ahead. Until the engine is open, it goes further only if that `may_use_gpu`.
+    """
+
+    def __init__(self, work: Iterator[tuple[Job, Mel]], bins: int, *, may_use_gpu: bool) -> None:
         self._bins, self._read = bins, deque[tuple[Job, Mel]]()
-        self._values, self._most_values = 0, _AT_FIRST
+        self._values, self._most_values = 0, _WHILE_CUDA_STARTS if may_use_gpu else 1
         self._changed, self._ended = threading.Condition(), False
         self._reader = in_background("reader", self._read_all, work)
 
-    def __iter__(self) -> Iterator[tuple[Job, Mel]]:
+    def for_engine(self, slots: int) -> Iterator[tuple[Job, Mel]]:
+        """The mels in order, once an engine of so many slots is open."""
         while True:
             with self._changed:
-                self._most_values = _LATER
+                self._most_values = slots * _FOR_EACH_SLOT
                 self._changed.wait_for(lambda: self._read or self._ended)
                 if not self._read:
                     break
