@@ -43,6 +43,7 @@ DEVICE void run_gate(const Weights& weights, Slot& slot, const History& history,
     for (int half = 0; half < 2; half++) {
       size_t row = half * H + channel;
       float sum = share<C>(weights.condition, (size_t)layer * 2 * H + row, slot.conditioning);
+#pragma unroll(K > 2 ? 1 : K)  // unrolled, more taps spill registers
       for (int k = 0; k < K; k++)
         sum += share<R>(weights.taps, ((size_t)layer * K + k) * 2 * H + row,
                         k < K - 1 ? history.tap(k) : slot.input[layer]);

@@ -14,6 +14,7 @@ THREADS, TILE_ROWS, CHUNK_COLUMNS = 256, 64, 16
 MOST_DEPTH, MOST_TAPS, MOST_ROWS = 4, 8, 1024  # beyond which a thread's sums alone would fill its registers
 REGISTERS = 160  # for weights: what the rest of a block's work leaves free without spilling
 POLLING_REGISTERS, STREAMING_REGISTERS = 16, 16  # of those, to poll L2; and if even the head's weights come from it
+COPYING_REGISTERS = 8  # before Ampere, a fetch of several older taps passes through registers
 
 # Cycles, fitted to `bench --plans` on the `nv-` shapes. The first three are for 64 x 16 weights, by where they lie.
 FROM_REGISTERS, FROM_SHARED, FROM_L2 = 10, 36, 130
@@ -83,6 +84,8 @@ def _plan(shape: Shape, depth: int, rings: Rings) -> Plan:
     free = REGISTERS - POLLING_REGISTERS * rings.polls
     free -= STREAMING_REGISTERS * (4 * M * max(S, O) > 4 * free * THREADS + head_room)
     registers = free - 2 * max(sums - 13, 0)
+    if K > 2 and rings.limits.capability < (8, 0):
+        registers -= COPYING_REGISTERS
     for matrix in stage.values():
         registers, room = matrix.place(registers, room)
     room = min(room, *(matrix.place(free, head_room)[1] for matrix in head.values()))
