@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from tests.scheduler.kit import PATIENCE, Instant, count_submissions, mel_of, until, voice_on
+from vocoder import Vocoder
 from vocoder.bench.host import InstantBackend
-from vocoder.scheduler import batch
+from vocoder.scheduler import batch, memory
 
 
 class Counting(InstantBackend):
@@ -83,8 +84,26 @@ def test_a_round_wakes_an_event_loop_once_for_all_its_streams(model, watched):
     assert 0 < len(wake_ups) == len(set(wake_ups)) <= 2
 
 
+def share_from(samples, monkeypatch):
+    for module in (batch, memory):
+        monkeypatch.setattr(module, "SHARED_SAMPLES", samples)
+
+
+def test_a_shared_array_is_used_again_but_not_while_a_view_of_a_result_lives(model, monkeypatch):
+    share_from(160, monkeypatch)
+    mels, kept, memories = [mel_of(model, 10, seed) for seed in range(120)], {}, []
+    with Vocoder.load(model, device="cpu", max_streams=4) as voice:
+        for index, audio in voice.synthesize_each(enumerate(mels)):
+            if audio.base is not None:
+                memories.append(audio.base.base.obj)
+            if index % 20 == 0:
+                kept[index] = audio[3:]
+        assert all(np.array_equal(audio, voice.synthesize(mels[index])[3:]) for index, audio in kept.items())
+    assert len(set(map(id, memories))) < len(memories) / 6
+
+
 def test_only_the_results_of_a_large_batch_share_arrays_and_none_of_those_is_huge(model, monkeypatch):
-    monkeypatch.setattr(batch, "_SHARED_SAMPLES", 1000)
+    share_from(1000, monkeypatch)
     with voice_on(Instant(model, 64)) as voice:
         assert all(audio.base is None for audio in voice.synthesize_batch([mel_of(model, 10)] * 6))
         mels = enumerate([mel_of(model, 10)] * 10 + [mel_of(model, 300)] + [mel_of(model, 10)] * 50)

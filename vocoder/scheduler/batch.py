@@ -1,6 +1,5 @@
 """One-shot synthesis, for one mel or any number, each whole or in parallel segments."""
 
-import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -11,6 +10,7 @@ import numpy as np
 from vocoder.engine.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.intake.mels import Mel
+from vocoder.scheduler.memory import SHARED_SAMPLES, ResultMemory
 from vocoder.scheduler.parts import Item, Key, Part
 from vocoder.scheduler.scheduler import Scheduler
 from vocoder.scheduler.segments import Cutter
@@ -20,9 +20,6 @@ _PUSH = 1 << 18  # samples' worth of frames that are converted and pushed at onc
 _GROUP = 512  # segments submitted at once, so that the engine need not wait while thousands are cut
 _SETTLED = 64  # parts that are settled between two looks at the engine, when none can begin
 _MOST_WAITING = 2048  # segments beyond the slots, which is more than usually end in one round
-# Results that are drawn together share an array of about so many samples. NumPy asks for huge pages only for a large
-# array, and ordinary pages take longer to get than a GPU takes to fill them.
-_SHARED_SAMPLES = 1 << 23
 _PROGRESS_SECONDS = 0.1
 
 
@@ -70,7 +67,7 @@ class _Batch(Generic[Key]):
         self._scheduler, self._call, self._mels, self._progress = scheduler, call, iter(mels), progress
         self._cutter = Cutter(scheduler.model) if parallel else None
         self._room = scheduler.slots + min(scheduler.slots, _MOST_WAITING)  # for more segments
-        self._push = frames_in(scheduler.model, _PUSH)
+        self._push, self._memory = frames_in(scheduler.model, _PUSH), ResultMemory()
         self._parts: Iterator[Part[Key]] = iter(())  # of the mels that have been drawn
         self.begun: dict[Utterance, Part[Key]] = {}
         self.ended: deque[Part[Key]] = deque()
@@ -135,21 +132,8 @@ class _Batch(Generic[Key]):
             items.append(item := Item(key, mel, sampling, self._push, self._cutter))
             segments += item.cutter.count(item.frames * hop) if item.cutter else 1
             samples += item.frames * hop
-            if segments >= room or samples >= _SHARED_SAMPLES:
+            if segments >= room or samples >= SHARED_SAMPLES:
                 break
-        for item, audio in zip(items, _new_audios([item.frames * hop for item in items]), strict=True):
+        for item, audio in zip(items, self._memory.arrays([item.frames * hop for item in items]), strict=True):
             item.audio = audio
         return items
-
-
-def _new_audios(lengths: list[int]) -> list[np.ndarray]:
-    """Small results get arrays of their own, so that keeping one of them keeps no others."""
-    try:
-        if len(lengths) == 1 or sum(lengths) < _SHARED_SAMPLES // 4:
-            return [np.empty(length, np.float32) for length in lengths]
-        if lengths[-1] >= _SHARED_SAMPLES:
-            return [*_new_audios(lengths[:-1]), *_new_audios(lengths[-1:])]
-        shared = np.empty(sum(lengths), np.float32)
-    except MemoryError:
-        raise VocoderError(f"there is no memory for {sum(lengths)} samples; stream() needs little") from None
-    return [shared[start:stop] for start, stop in itertools.pairwise([0, *itertools.accumulate(lengths)])]
