@@ -76,6 +76,15 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+@pytest.fixture
+def small_pages():
+    """Earlier large arrays leave parts of the heap marked for huge pages, where one new byte can take 2 MB."""
+    libc, set_thp_disable = ctypes.CDLL(None), 41
+    libc.prctl(set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    yield
+    libc.prctl(set_thp_disable, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+
+
 def free_on_gpu():
     torch = pytest.importorskip("torch")
     return torch.cuda.mem_get_info()[0]
@@ -83,7 +92,7 @@ def free_on_gpu():
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs Linux's /proc and glibc's malloc_trim")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_500_calls_of_mixed_length_leave_memory_flat(device):
+def test_500_calls_of_mixed_length_leave_memory_flat(device, small_pages):
     model, rng = with_short_segments(tiny_model(C=80, unfolds=(4, 16))), np.random.default_rng(0)
     mel = rng.standard_normal((80, 70), np.float32)
 
