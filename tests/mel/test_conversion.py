@@ -147,6 +147,7 @@ def test_a_stream_is_refused_only_before_its_first_audio():
     stream.may_refuse = False
     with pytest.warns(VocoderWarning, match="tacotron2-db") as caught:
         assert sum(len(stream.push(frame)) for frame in wrong) == len(wrong)
+        stream.finish()
     assert len(caught) == 1
 
 
