@@ -173,7 +173,7 @@ typedef struct {
   const float *uniforms;
   void *samples;
   float *outputs, *audio;
-  Int frames, offset, steps, flags, position, sample, speaker, heard;
+  Int frames, offset, steps, flags, position, sample, speaker, audio_samples;
   uint64_t seed;
   double temperature;
   Int failed;  // set if an output was not finite

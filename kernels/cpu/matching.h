@@ -116,6 +116,6 @@ static void match_mel(const Finisher *finisher, const Stretch *stretch, float *h
     match_frame(finisher, frame, held, oldest, least((frame + matcher->lag + 1) * hop, made), room);
   }
   const Int given = most(before / hop - matcher->delay, 0) * hop;  // samples that earlier tasks gave out
-  copy(task->audio, held + given - oldest, task->heard);
+  copy(task->audio, held + given - oldest, task->audio_samples);
   copy(task->state + matcher->samples, held + stretch->length, matcher->held);
 }

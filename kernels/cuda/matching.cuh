@@ -53,7 +53,7 @@ template <int DONE = 1> DEVICE float2* transform(float2* from, float2* to) {
 }
 
 // One task's matching. Samples are counted from a frame near the launch's first, so that they fit an int.
-struct Matching {
+struct MatchingState {
   const Finish& finish;
   const Task& task;
   float* held;
@@ -111,7 +111,7 @@ DEVICE void match_mel(const Finish& finish, const Task& task, Slot& slot, const 
   signal.recur(slot.dc, [](float& mean, float x) { return x - (mean = fmaf(DC_RATE, x - mean, mean)); });
   int begin = task.offset * B, end = begin + signal.count;
   long long origin = ((long long)task.position - PRIMING_STEPS - task.offset) * B / HOP;
-  Matching matching = {finish, task, slot.unmatched, origin};
+  MatchingState matching = {finish, task, slot.unmatched, origin};
   matching.turn = origin * HOP % MATCHER_ROOM + 2 * MATCHER_ROOM;  // no sample that is held lies further back
   int given = max(begin / HOP - DELAY + origin, 0ll) * HOP - origin * HOP;
   auto give = [&](int stop) {

@@ -105,6 +105,13 @@ def test_our_figures_outlive_a_peer_that_fails(model_file, peer, capsys):
     assert "reported no speed" in printed.err
 
 
+@pytest.mark.parametrize("options", [["--wrapper"], ["--peer", "perf"]])
+def test_a_shape_that_nv_wavenet_cannot_run_is_refused_before_any_timing(options, monkeypatch, capsys):
+    monkeypatch.delattr("vocoder.cli.bench.load_voice")
+    assert main(["bench", *options]) == 2
+    assert "--model nv-large" in capsys.readouterr().err
+
+
 def test_an_engine_that_fails_its_check_is_not_timed(model_file, monkeypatch, capsys):
     monkeypatch.setattr("vocoder.checks.TOLERANCES", {"float16": 0, "float32": 0, "float64": 0})
     monkeypatch.delattr(speed, "throughput")

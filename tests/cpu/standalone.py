@@ -103,7 +103,7 @@ class Process:
         for task in tasks:
             samples = task.steps * network.B
             floats = {"mel": task.frames * bins, "forced": samples, "uniforms": samples * network.sampler.draws}
-            floats |= {"samples": samples, "outputs": task.steps * network.O, "audio": task.heard}
+            floats |= {"samples": samples, "outputs": task.steps * network.O, "audio": task.audio_samples}
             for name, size in floats.items():
                 if source := getattr(task, name):
                     setattr(task, name, share(source, 4 * size))

@@ -16,7 +16,7 @@ from tests.scheduler.kit import PATIENCE, in_thread, joined, pieces_of, tiny_mod
 from tests.scheduler.test_memory import resident_bytes
 from vocoder import Vocoder
 from vocoder.cuda import driver
-from vocoder.mel.buzz import sample_mel
+from vocoder.mel.synthetic import sample_mel
 from vocoder.model.load import load_model
 
 SECONDS = float(os.environ.get("VOCODER_SOAK_SECONDS", "3"))

@@ -15,16 +15,16 @@ from vocoder.nv_wavenet import NVWaveNet
 _WRAPPER_VALUES = 1 << 30  # of cond_input, at most
 
 
-def _nv_shape(model: Model, option: str) -> Shape:
+def nv_shape(model: Model, option: str) -> Shape:
     shape = model.network.shape
     fits = shape.K == 2 and shape.H == shape.R and shape.M == shape.A
-    require(fits, f"nv-wavenet cannot run this model's shape; leave {option} out")
+    require(fits, f"nv-wavenet cannot run this model's shape; leave {option} out, or give --model nv-large")
     return shape
 
 
 def peer_khz(program: str, model: Model, streams: int, precision: str) -> float:
     """The best that nv-wavenet's `nv_wavenet_perf` reports for this shape, over its modes and its block sizes."""
-    shape = _nv_shape(model, "--peer")
+    shape = nv_shape(model, "--peer")
     # It stores all the samples' conditioning, and counts those bytes in a 32-bit int.
     samples = min(max((1 << 27) // (streams * shape.L * shape.R), 1), 8192)
     sizes = {"l": shape.L, "r": shape.R, "s": shape.S, "a": shape.A, "d": max(model.network.dilations)}
@@ -46,7 +46,7 @@ def peer_khz(program: str, model: Model, streams: int, precision: str) -> float:
 
 def wrapper_khz(model: Model, streams: int, seconds: float, device: str, precision: str) -> float:
     """`NVWaveNet.infer` on this model's weights, from a tensor on the engine's device to a tensor there."""
-    shape, network = _nv_shape(model, "--wrapper"), model.network
+    shape, network = nv_shape(model, "--wrapper"), model.network
     try:
         import torch
     except ImportError:

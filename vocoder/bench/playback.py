@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vocoder.bench.speed import LAYOUT
-from vocoder.mel.buzz import sample_mel
+from vocoder.mel.synthetic import sample_mel
 from vocoder.model import Model
 from vocoder.vocoder import Vocoder
 

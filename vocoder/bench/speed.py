@@ -16,7 +16,7 @@ import numpy as np
 
 from vocoder.checks import check_engine, steps_to_check
 from vocoder.errors import VocoderError
-from vocoder.mel.buzz import sample_mel
+from vocoder.mel.synthetic import sample_mel
 from vocoder.model import Model
 from vocoder.vocoder import Vocoder
 

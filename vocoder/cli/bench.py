@@ -6,7 +6,7 @@ from typing import Any
 
 from vocoder.bench import speed
 from vocoder.bench.host import host_costs
-from vocoder.bench.peer import peer_khz, wrapper_khz
+from vocoder.bench.peer import nv_shape, peer_khz, wrapper_khz
 from vocoder.bench.plans import time_plans
 from vocoder.bench.playback import playback
 from vocoder.cli.options import add_model_options, engine_options, load_voice, read_model
@@ -72,6 +72,8 @@ def run(args: argparse.Namespace) -> int:
         if (value := getattr(args, name)) is not None:
             check_number(f"--{name}", value, 1e-3, most)
     model = read_model(args, random_model(**SHAPES[args.shape]) if args.shape else None)
+    if args.peer or args.wrapper:
+        nv_shape(model, "--peer" if args.peer else "--wrapper")  # refuses now, and not after the timing
     if args.max_streams is None and args.streams > 1:
         args.max_streams = args.streams
 

@@ -25,7 +25,7 @@ from vocoder.engine.options import sampling_for
 from vocoder.errors import VocoderError, require
 from vocoder.intake.arrays import FRAMES_FIRST
 from vocoder.intake.mels import read_mel
-from vocoder.mel.buzz import sample_mel
+from vocoder.mel.synthetic import sample_mel
 from vocoder.model import Model
 from vocoder.model.limits import check_integer
 from vocoder.results import prepare

@@ -21,7 +21,9 @@ _LONGEST_WINDOW = 4096
 _STREAMS_A_THREAD = 8  # by default; more gain little
 _DEFAULT_STATE_BYTES = 1 << 30
 _TASK = np.dtype(kernel.Task)
-_COPIED_FIELDS = ("frames", "offset", "steps", "flags", "position", "sample", "speaker", "seed", "temperature")
+_COPIED_FIELDS = (
+    "frames", "offset", "steps", "flags", "position", "sample", "speaker", "audio_samples", "seed", "temperature",
+)  # fmt: skip
 
 
 class CpuBackend(Backend):
@@ -107,7 +109,6 @@ class CpuBackend(Backend):
         tasks = np.zeros(len(given), _TASK)
         for name in _COPIED_FIELDS:
             tasks[name] = given[name]
-        tasks["heard"] = given["audio_samples"]
         tasks["state"] = self._states.ctypes.data + given["slot"].astype(np.int64) * self._states.strides[0]
         tasks["audio"] = audio.ctypes.data + given["first_audio"].astype(np.int64) * audio.itemsize
         assert round.mels.on_host.all()

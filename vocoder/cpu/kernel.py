@@ -110,7 +110,7 @@ class Program(Structure):
 class Task(Structure):
     _fields_ = (
         _fields(c_void_p, "state mel forced uniforms samples outputs audio")
-        + _fields(c_int64, "frames offset steps flags position sample speaker heard")
+        + _fields(c_int64, "frames offset steps flags position sample speaker audio_samples")
         + _fields(c_uint64, "seed")
         + _fields(c_double, "temperature")
         + _fields(c_int64, "failed")

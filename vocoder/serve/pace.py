@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import numpy as np
 
-from vocoder.mel.buzz import sample_mel
+from vocoder.mel.synthetic import sample_mel
 from vocoder.vocoder import Vocoder
 
 _TRIAL = 0.5  # seconds of audio. It is short, so that what a crowd costs to start counts too.
