@@ -94,3 +94,11 @@ def test_the_lookahead_counts_mel_matching(vocoder):
     described = [vocoder("info", "--device", "cpu", "--json", flag) for flag in ("--match-mel", "--no-match-mel")]
     facts = [json.loads(out) for _, out, _ in described]
     assert [(each["match_mel"], each["lookahead"]) for each in facts] == [(True, 7), (False, 4)]
+
+
+def test_the_shipped_voices_are_listed_and_go_by_name(vocoder):
+    assert json.loads(vocoder("info", "--json", *ON_CPU).out)["voices"] == ["nv-large", "voice", "voice-24k"]
+    assert "voice-24k   bigvgan mels, 24000 Hz" in vocoder("info", *ON_CPU).out
+    assert "4 bands a step, under the mel's envelope" in vocoder("info", "voice", "--device", "cpu").out
+    assert "one sample a step\n" in vocoder("info", "nv-large", "--device", "cpu").out
+    assert vocoder("convert", "nv-large", "-o", "copy.safetensors").status == 0

@@ -12,8 +12,10 @@ import soundfile
 
 from tests.cli.running import ON_CPU, as_saved, files, frames_made, samples, save, spoken
 from tests.formats.writers import write_ark, write_h5
-from tests.mel.samples import mel_in, model_for, model_without_conditioner, some_stats
+from tests.mel.samples import mel_in, model_for, model_without_conditioner, some_stats, syllables
 from vocoder import Vocoder
+from vocoder.mel.analysis import make_mel
+from vocoder.model.recipes import RECIPES
 
 
 def test_a_mel_becomes_a_wav_beside_it(vocoder):
@@ -232,3 +234,14 @@ def test_a_shipped_voice_speaks(vocoder, model):
     assert vocoder("mel", "a.wav", "-o", "again.npy").status == 0
     heard, wanted = np.load("again.npy")[:, :20], np.load("a.npy")
     assert np.corrcoef(heard.ravel(), wanted.ravel())[0, 1] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("recipe", "rate"),
+    [("bigvgan", 24_000), ("vocos", 24_000), ("bigvgan-44k", 24_000), ("cosyvoice2", 22_050), ("coqui", 22_050)],
+)
+def test_with_no_model_a_full_band_recipe_gets_the_full_band_voice(vocoder, recipe, rate):
+    save("a.npy", make_mel(syllables(0.2), 22_050, RECIPES[recipe], None))
+    Path("voice-24k").write_text("a file that was not asked for")
+    assert vocoder("synth", "a.npy", "--recipe", recipe, "--device", "cpu").status == 0
+    assert soundfile.info("a.wav").samplerate == rate

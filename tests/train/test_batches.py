@@ -273,7 +273,7 @@ def test_only_the_upper_bands_are_misheard_and_each_by_one_gain():
     batch = draw(HISS, 400, model=model, frames=2)
     decibels = 20 * np.log10(batch.heard / batch.samples).reshape(400, -1, 4)
     assert not decibels[..., 0].any() and np.ptp(decibels, axis=1).max() < 1e-4
-    np.testing.assert_allclose(decibels[:, 0, 1:].std(0), [3, 3, 12], rtol=0.15)
+    np.testing.assert_allclose(decibels[:, 0, 1:].std(0), batches.MISHEARD_DB, rtol=0.15)
     held_out = draw(HISS, 4, model=model, varied=False)
     assert (held_out.heard == held_out.samples).all()
 

@@ -95,6 +95,14 @@ def test_a_new_model_has_the_shape_of_the_shipped_voice_of_that_name_in_under_5_
     assert layouts[0] == layouts[1] and model.network.dilations == shipped.network.dilations
 
 
+@pytest.mark.parametrize(("recipe", "heard"), [("tacotron2", [True, True, True, False]), ("bigvgan", [True] * 4)])
+def test_a_band_above_the_mel_is_never_heard(recipe, heard):
+    net = WaveNet(untrained_model(RECIPES[recipe], layers=2, residual=8, skip=16, width=12))
+    loss_of(net, *small_batch(net, 1.0)).backward()
+    assert net.embedding.grad.any(2)[:, 0].tolist() == heard
+    assert net.export().network.embedding.any((1, 2)).tolist() == heard
+
+
 def test_a_hop_that_four_does_not_divide_gets_fewer_bands():
     assert [untrained_model(Recipe(hop=hop), layers=1).network.bands for hop in (300, 250, 275)] == [4, 2, 1]
 

@@ -18,7 +18,7 @@ from vocoder import __version__
 from vocoder.arrays import as_array
 from vocoder.audio import read_audio
 from vocoder.cli.messages import say
-from vocoder.cli.options import add_model_options, engine_options, read_model
+from vocoder.cli.options import add_model_options, engine_options, model_name, read_model
 from vocoder.corpus.inputs import Input
 from vocoder.corpus.mel_files import MelFiles, Reading
 from vocoder.devices import open_engine
@@ -30,14 +30,18 @@ from vocoder.formats.contents import file_kind
 from vocoder.intake.arrays import FRAMES_FIRST, as_block, usual_layout
 from vocoder.intake.evidence import Evidence, likely_recipes, scale_of
 from vocoder.intake.mels import Mel
+from vocoder.mel.analysis import recipe_of
 from vocoder.model import Model, Recipe
+from vocoder.model.load import load_model, model_path, shipped_voices
 from vocoder.model.recipes import RECIPES
 
 Rows = Iterator[tuple[str, str, dict[str, Any]]]  # a label, its line for a person, and its facts for a program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", metavar="FILE", help="a model, a folder of binaries, a mel or audio")
+    parser.add_argument(
+        "file", nargs="?", metavar="FILE", help="a model or a voice's name, a folder of binaries, a mel or audio"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_model_options(parser)
 
@@ -53,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _file(args: argparse.Namespace) -> Rows:
-    is_model = os.path.isdir(args.file) or args.file.lower().endswith(".safetensors")
+    is_model = os.path.isdir(args.file) or os.fspath(model_path(args.file)).lower().endswith(".safetensors")
     kind = "model" if is_model else file_kind(args.file)
     if kind == "model":
         args.model = args.file
@@ -79,7 +83,13 @@ def _machine(args: argparse.Namespace) -> Rows:
     yield "software", "vocoder {version}, Python {python}, NumPy {numpy}".format(**versions), versions
     yield from _engine(args, model)
     yield from _model(args, model)
+    yield "voices", "\n".join(map(_voice, shipped_voices())), {"voices": list(shipped_voices())}
     yield "recipes", textwrap.fill(", ".join(RECIPES), 100, break_on_hyphens=False), {"recipes": list(RECIPES)}
+
+
+def _voice(name: str) -> str:
+    model = load_model(shipped_voices()[name])
+    return f"{name:12}{recipe_of(model).name} mels, {model.sample_rate} Hz"
 
 
 def _engine(args: argparse.Namespace, model: Model) -> Rows:
@@ -107,12 +117,13 @@ def _model(args: argparse.Namespace, model: Model) -> Rows:
         "lookahead": Timing.of(model).lookahead, "match_mel": model.match_mel, "suits_int8": model.suits_int8,
         "layers": shape.L, "taps": shape.K, "max_dilation": max(network.dilations),
         "residual": shape.R, "gate": 2 * shape.H, "skip": shape.S,
+        "bands": network.bands, "envelope": model.envelope is not None,
         "head": sampler.kind, "outputs": shape.O, "temperature": sampler.temperature, "speakers": model.speakers,
         "takes_mel": model.conditioner is not None, "recipe": model.recipe and dataclasses.asdict(model.recipe),
     }  # fmt: skip
     yield (
         "model",
-        f"{args.model or 'the shipped voice'}: {weights:,} weights" + ", which suit int8" * model.suits_int8,
+        f"{model_name(args)}: {weights:,} weights" + ", which suit int8" * model.suits_int8,
         facts,
     )
     if model.description:
@@ -121,6 +132,8 @@ def _model(args: argparse.Namespace, model: Model) -> Rows:
     yield "audio", audio.format(**facts), {}
     layers = "{layers} layers, {taps} taps, dilations to {max_dilation}; residual {residual}, gate {gate}, skip {skip}"
     yield "network", layers.format(**facts), {}
+    coding = f"{network.bands} bands" if network.bands > 1 else "one sample"
+    yield "coding", f"{coding} a step" + ", under the mel's envelope" * facts["envelope"], {}
     yield "head", "{head}, {outputs} outputs, temperature {temperature:g}".format(**facts), {}
     if model.speakers:
         yield "speakers", f"{len(model.speakers)}: {', '.join(model.speakers[:20])}", {}
@@ -185,5 +198,5 @@ def _verdict(args: argparse.Namespace, model: Model, files: MelFiles) -> Rows:
     if caught:
         yield "verdict", f"suspect: {caught[0].message}", {"verdict": "suspect", "reason": str(caught[0].message)}
     else:
-        accepted = f"accepted by {args.model or 'the shipped voice'}; values say nothing of rate, hop or band edges"
+        accepted = f"accepted by {model_name(args)}; values say nothing of rate, hop or band edges"
         yield "verdict", accepted, {"verdict": "accepted"}

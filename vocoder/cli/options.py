@@ -8,7 +8,8 @@ from typing import Any
 from vocoder.corpus.mel_files import Reading
 from vocoder.corpus.targets import Writing
 from vocoder.model import Model
-from vocoder.model.load import is_folder, load_model
+from vocoder.model.load import DEFAULT_VOICE, is_folder, load_model, shipped_voices, voice_for
+from vocoder.model.recipes import find_recipe
 from vocoder.vocoder import Vocoder
 
 
@@ -93,10 +94,17 @@ def files_read(args: argparse.Namespace) -> list[str | None]:
     return [*args.inputs, args.model, args.stats, args.recipe]
 
 
+def model_name(args: argparse.Namespace) -> str:
+    """With no --model, the shipped voice that suits --recipe."""
+    recipe = getattr(args, "recipe", None)
+    return args.model or (voice_for(find_recipe(recipe)) if recipe else DEFAULT_VOICE)
+
+
 def read_model(args: argparse.Namespace, given: Model | None = None) -> Model:
     own_rate = None if args.resamples and not is_folder(args.model) else args.sample_rate
     folder = {"max_dilation": args.max_dilation, "embed_tanh": args.embed_tanh, "sample_rate": own_rate}
-    return load_model(given or args.model, match_mel=getattr(args, "match_mel", None), **folder)
+    source = given or args.model or shipped_voices()[model_name(args)]  # by its path, or a file of that name would win
+    return load_model(source, match_mel=getattr(args, "match_mel", None), **folder)
 
 
 def engine_options(args: argparse.Namespace, **changes: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from vocoder.errors import naming, require
 from vocoder.files import PathLike
 from vocoder.formats.contents import file_kind
 from vocoder.model import Model
-from vocoder.model.load import load_model
+from vocoder.model.load import load_model, model_path
 
 __all__ = ["convert"]
 
@@ -29,7 +29,7 @@ def convert(
     speaker_vectors: PathLike | None = None,
     **settings: Any,
 ) -> Model:
-    """The model in a checkpoint, a folder of nv-wavenet's binaries or a model file. No pickle's code runs.
+    """The model in a checkpoint, a folder of binaries, a model file or a shipped voice. No pickle's code runs.
 
     `config` and `stats` name side files that are not beside the checkpoint, and `preset` a published model's
     settings. `settings` overrule both: `sample_rate`, `max_dilation`, `embed_tanh`, or the original project's own
@@ -38,7 +38,7 @@ def convert(
     files = {"config": config, "stats": stats, "speaker_vectors": speaker_vectors}
     for name, value in (files | {"source": source or 0, "preset": preset}).items():
         require(value is None or isinstance(value, str | os.PathLike), f"{name} must be a name or a path")
-    path = Path(source)
+    path = Path(model_path(source))
     with naming(source):
         check_source(path)
     if path.is_dir() or file_kind(path) == "model":

@@ -9,6 +9,7 @@ from vocoder.errors import require
 from vocoder.files import PathLike, shipped
 from vocoder.model import binaries, file
 from vocoder.model.model import Model
+from vocoder.model.recipe import Recipe
 
 ModelSource = Model | PathLike | None
 
@@ -16,7 +17,12 @@ DEFAULT_VOICE = "voice"
 
 
 def shipped_voices() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(shipped("weights").glob("*.safetensors"))}
+    return {path.stem: path for path in sorted(shipped("weights").glob("*.safetensors"), key=lambda path: path.stem)}
+
+
+def voice_for(recipe: Recipe) -> str:
+    """The default voice would throw away what a full-band mel holds above 8 kHz."""
+    return "voice-24k" if recipe.sample_rate >= 24_000 and recipe.fmax > 8000 else DEFAULT_VOICE
 
 
 def model_path(source: PathLike | None) -> PathLike:

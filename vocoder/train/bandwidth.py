@@ -3,6 +3,9 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from vocoder.mel.analysis import recipe_of
+from vocoder.model import Model
+
 FFT = 512
 MOST_FRAMES = 1024  # spread over a recording; more would only slow the loading
 SPEECH_HZ = 4000  # every recording has the band below this
@@ -26,6 +29,12 @@ def full_band(cutoffs: np.ndarray, seconds: np.ndarray, sample_rate: int) -> flo
     widest_first = np.argsort(-cutoffs)
     reached = cutoffs[widest_first[np.searchsorted(seconds[widest_first].cumsum(), ENOUGH * seconds.sum())]]
     return float(np.clip(reached, 1, FULL_BAND * sample_rate / 2))
+
+
+def guessed_bands(model: Model) -> np.ndarray:
+    """[B]: which of the network's bands lie wholly above its mel."""
+    bands = model.network.bands
+    return np.arange(bands) / bands * model.sample_rate / 2 >= recipe_of(model).fmax
 
 
 def narrowness(cutoffs: np.ndarray, band: float) -> np.ndarray:

@@ -11,13 +11,14 @@ from vocoder.errors import require
 from vocoder.mel.analysis import recipe_of
 from vocoder.model import Model
 from vocoder.train.analyser import Analyser
+from vocoder.train.bandwidth import guessed_bands
 from vocoder.train.corpus import Corpus
 from vocoder.train.encoder import Encoder
 
 # Shares of the segments.
 SILENT = 0.01
 BLURRED = 0.1
-PAUSED = 0.04  # for a voice with an envelope
+PAUSED = 0.08  # for a voice with an envelope
 
 GAIN_DB = (-11, 3)
 PAUSE_FRAMES = (3, 24)
@@ -26,10 +27,7 @@ MOST_BLUR = 0.3  # the weight of each neighbouring frame and bin
 # The deviation of the gain at which the network hears its own past, in each band but the lowest. One that could trust
 # its past for the level would wander from the mel's once it runs free.
 MISHEARD_DB = 3.0
-# A band above the mel's is a guess. Its past counts for little, and it is always cooled: a few bright recordings would
-# otherwise set its energy for every voice.
-GUESS_MISHEARD_DB = 12.0
-GUESS_TEMPERATURE = 0.7
+GUESS_TEMPERATURE = 0.7  # of a band above the mel's, whose energy a few bright recordings would otherwise set
 
 
 class Scale(NamedTuple):
@@ -70,8 +68,8 @@ class Batches:
         self._starts = -(-self._before // hop) * hop, len(corpus.audio) - self._after + 1
         require(self._starts[0] < self._starts[1], f"{corpus.seconds:.2f} s of audio is too little; lower --frames")
         self._generator = torch.Generator(self._device)
-        bands = torch.arange(model.network.bands, device=self._device)
-        self._lowest, self._guessed = bands == 0, bands * model.sample_rate / 2 / len(bands) >= self._recipe.fmax
+        self._lowest = torch.arange(model.network.bands, device=self._device) == 0
+        self._guessed = torch.tensor(guessed_bands(model), device=self._device)
 
     def draw(self, count: int, seed: int) -> list[Batch]:
         """Many batches cost a GPU little more than one."""
@@ -133,8 +131,8 @@ class Batches:
         bands = self._model.network.bands
         if bands == 1 or not self._varied:
             return samples
-        deviations = torch.where(self._guessed, GUESS_MISHEARD_DB, MISHEARD_DB) * ~self._lowest
-        decibels = deviations * torch.randn(len(samples), 1, bands, generator=self._generator, device=self._device)
+        noise = torch.randn(len(samples), 1, bands, generator=self._generator, device=self._device)
+        decibels = MISHEARD_DB * noise * ~self._lowest
         return (samples.unflatten(1, (-1, bands)) * 10 ** (decibels / 20)).flatten(1)
 
     def _temperature(self, voicing: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torch.nn import functional
 from vocoder.errors import InputError, require
 from vocoder.mel.bands import level
 from vocoder.model import Model, Recipe, Stage
+from vocoder.train.bandwidth import guessed_bands
 
 
 def mel_scale(recipe: Recipe) -> tuple[float, float]:
@@ -100,7 +101,10 @@ class WaveNet(nn.Module):
         self.narrow_bias = _parameter(np.zeros(first.outputs))
 
         speaker_bias = 0 if network.speaker_bias is None else network.speaker_bias[:, 0].astype(np.float32)
-        self.embedding = _parameter(network.embedding)
+        # The network is deaf to a band that it guesses. Nothing holds that band's level, so it would follow its own
+        # past into silence or a hiss.
+        self.audible = _parameter(~np.resize(guessed_bands(model), self.E)[:, None, None]).requires_grad_(False)
+        self.embedding = _parameter(network.embedding * self.audible.numpy())
         self.embedding_bias = _parameter(network.embedding_bias).requires_grad_(False)  # other biases do its work
         self.gate = _parameter(np.concatenate([*network.taps.swapaxes(0, 1), network.condition], -1))
         self.gate_bias = _parameter(network.gate_bias + speaker_bias)
@@ -139,7 +143,9 @@ class WaveNet(nn.Module):
         taps = [previous[:, tap :: self.B][:, :steps] for tap in range(self.E)]
         # A product, because the gradient of a look-up is a scatter on which every thread hits the same few rows.
         inputs = [(functional.one_hot(tap, self.A) if self.A else tap[..., None]).to(c.dtype) for tap in taps]
-        x = functional.linear(torch.cat(inputs, -1), self.embedding.flatten(0, 1).T, self.embedding_bias)
+        x = functional.linear(
+            torch.cat(inputs, -1), (self.embedding * self.audible).flatten(0, 1).T, self.embedding_bias
+        )
         x = x.tanh() if self.embedding_tanh else x
         gated = []
         layers = (stack.unbind() for stack in (self.gate, self.gate_bias, self.residual, self.residual_bias))
