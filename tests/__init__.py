@@ -4,5 +4,3 @@ import os
 
 # Pytest's workers already fill the cores, and BLAS's idle threads would spin on them.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-# Importing librosa would spend 20 seconds compiling functions that no test calls.
-os.environ["NUMBA_DISABLE_JIT"] = "1"
