@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_NO_AUDIO = np.empty(0, np.float32)
+NO_AUDIO = np.empty(0, np.float32)
 
 
 class Delivery:
@@ -19,7 +19,7 @@ class Delivery:
             import soxr
 
             self._resampler = soxr.ResampleStream(model_rate, rate, 1, "float32")
-        self._held = self._resampled(np.zeros(-late, np.float32)) if late < 0 else _NO_AUDIO
+        self._held = self._resampled(np.zeros(-late, np.float32)) if late < 0 else NO_AUDIO
 
     def push(self, chunk: np.ndarray, *, last: bool = False) -> np.ndarray:
         """The audio that is settled now, which may be none. The last chunk brings all the rest."""
@@ -29,14 +29,14 @@ class Delivery:
         self._received += len(chunk)
         due = samples_at(self._received, self._model_rate, self._rate) - self._given
         if last and not due:  # a stream may ask again after its end, and soxr takes only one last chunk
-            return _NO_AUDIO
+            return NO_AUDIO
         audio = np.concatenate([self._held, self._resampled(chunk[too_soon:], last)])
         audio, self._held = (fitted(audio, due) if last else audio[:due]), audio[due:]
         self._given += len(audio)
         return audio
 
     def finish(self) -> np.ndarray:
-        return self.push(_NO_AUDIO, last=True)
+        return self.push(NO_AUDIO, last=True)
 
     def _resampled(self, audio: np.ndarray, last: bool = False) -> np.ndarray:
         return self._resampler.resample_chunk(audio, last) if self._resampler else audio

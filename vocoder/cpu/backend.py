@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from vocoder.cpu import kernel, memory
-from vocoder.cpu.cores import usable_cores
 from vocoder.cpu.program import Program
 from vocoder.cpu.versions import TITLES, Version, usable_versions
 from vocoder.engine.backend import FIRST, PRIMING, Arrays, Backend, Buffer, Outcome, Round
+from vocoder.engine.cores import usable_cores
 from vocoder.engine.options import MAX_THREADS
 from vocoder.errors import VocoderError
 from vocoder.model import Model

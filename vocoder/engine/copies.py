@@ -7,13 +7,13 @@ must know that each run lies inside an array, and must keep that array alive.
 
 import ctypes
 import functools
-import os
 from collections.abc import Callable
 from concurrent.futures import wait
 from types import SimpleNamespace
 
 import numpy as np
 
+from vocoder.engine.cores import usable_cores
 from vocoder.engine.threads import in_background
 
 _ADDRESSES, _LARGEST_ITEM = 1 << 49, 1 << 13  # NumPy needs their product to fit in 63 bits
@@ -90,8 +90,7 @@ def _copy_runs(
 
 @functools.cache
 def _most_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
+    return min(usable_cores(), _MOST_THREADS)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -72,7 +72,7 @@ class Orientation:
     """
 
     def __init__(self, model: Model, bins: int, layout: str | None, usual: str | None = None) -> None:
-        if layout is not None and not (isinstance(layout, str) and layout in LAYOUTS):
+        if layout is not None:
             check_choice("layout", layout if isinstance(layout, str) else type(layout).__name__, LAYOUTS)
         self._model, self._bins, self._layout, self._usual = model, bins, layout, usual
         self._stated = layout is not None

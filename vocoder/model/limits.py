@@ -33,7 +33,8 @@ def check_number(name: str, value: object, low: float = -1e30, high: float = 1e3
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     valid = isinstance(value, str | int) and value in choices  # 1.0 and NumPy's True equal a choice, but are not one
-    require(valid, f"{name} must be one of {', '.join(map(str, choices))}, not {value!r:.40}")
+    if not valid:  # every mel is checked, so the message is made only when it is needed
+        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r:.40}")
 
 
 def check_derived(what: str, values: int) -> None:

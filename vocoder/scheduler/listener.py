@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from vocoder.arrays import as_array
-from vocoder.audio.delivery import Delivery
+from vocoder.audio.delivery import NO_AUDIO, Delivery
 from vocoder.engine.options import Sampling
 from vocoder.errors import InputError
 from vocoder.intake.mels import Mel, MelStream
 from vocoder.scheduler.scheduler import Scheduler
-from vocoder.scheduler.utterance import NO_AUDIO, Call, Notify, Utterance, frames_in, wake
+from vocoder.scheduler.utterance import Call, Notify, Utterance, frames_in, wake
 
 END: Any = object()  # of the pieces
 

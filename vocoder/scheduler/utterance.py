@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vocoder.audio.delivery import NO_AUDIO
 from vocoder.engine.backend import AUDIBLE, Arrays, Rows
 from vocoder.engine.options import Sampling
 from vocoder.engine.timing import Timing
@@ -17,7 +18,6 @@ from vocoder.model import Model
 NEVER = 1 << 62  # as a sample's number
 SAMPLE_BYTES = 4
 MADE, WAKE_AT = range(2)  # the places of an utterance's counters
-NO_AUDIO = np.empty(0, np.float32)
 _NO_FRAMES = np.empty((0, 0), np.float32)
 _MOST_VALUES = 1 << 23  # of a mel, pushed at once
 
