@@ -1,15 +1,19 @@
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.mel.samples import mel_in, model_for, some_stats, syllables
+from vocoder import Vocoder
 from vocoder.audio import read_audio
 from vocoder.errors import InputError, VocoderWarning
 from vocoder.intake.mels import Mel, MelStream, read_mel
+from vocoder.mel import sharpening
 from vocoder.mel.analysis import analyse, first_centre
 from vocoder.model.recipes import RECIPES, find_recipe
 
@@ -95,7 +99,9 @@ def test_gain_passes_through_an_estimate():
 
 
 @given(
-    source=st.sampled_from(["tacotron2", "nv-wavenet", "vocos", "r9y9-0.1-16k", "rayhane", "tacotron2-power"]),
+    source=st.sampled_from(
+        ["tacotron2", "nv-wavenet", "cosyvoice2", "vocos", "r9y9-0.1-16k", "rayhane", "tacotron2-power"]
+    ),
     target=st.sampled_from(["tacotron2", "autovc", "bigvgan", "tacotron2-linear"]),
     sizes=st.lists(st.integers(0, 3) | st.integers(0, 15), max_size=5),
 )
@@ -164,3 +170,34 @@ def test_a_loud_low_voice_is_given_no_rumble_below_the_sources_bands(name):
     converted = read_mel(model_for(), analyse(hum, 22_050, RECIPES[name]), recipe=name, layout="frames-first")
     lowest, fundamental = converted[10:-10, [0, 2]].mean(0)
     assert lowest < fundamental - 3
+
+
+LONG_WINDOWS = ["cosyvoice2", "speecht5", "cosyvoice2,n_fft=2400,window_length=2400,hop=300,bins=128,power=2"]
+
+
+@pytest.fixture(scope="module")
+def example_speech():
+    with Vocoder.load(device="cpu") as voice:
+        return voice.synthesize(np.load(Path(__file__).parents[2] / "examples" / "mel.npy"))
+
+
+@pytest.mark.parametrize("name", LONG_WINDOWS)
+def test_sharpening_undoes_a_good_part_of_a_long_windows_error(name, example_speech, monkeypatch):
+    sharpened = error_against_tacotron2(example_speech, 22_050, name)
+    monkeypatch.setattr(sharpening.Sharpening, "changes", lambda *arguments: 0)
+    assert sharpened < 0.8 * error_against_tacotron2(example_speech, 22_050, name)
+
+
+def test_sharpening_leaves_digital_silence_as_it_is(monkeypatch):
+    mel = analyse(np.pad(syllables(), (0, 22_050)), 22_050, RECIPES["cosyvoice2"])
+    sharpened = read_mel(model_for(), mel, recipe="cosyvoice2")
+    monkeypatch.setattr(sharpening.Sharpening, "changes", lambda *arguments: 0)
+    np.testing.assert_array_equal(sharpened[-70:], read_mel(model_for(), mel, recipe="cosyvoice2")[-70:])
+
+
+def test_float32_holds_every_sum_of_the_sharpening_network():
+    stored = safetensors.numpy.load_file(sharpening.WEIGHTS)
+    largest = sharpening.VALUE_UNITS * max(sharpening.MOST_INPUT, sharpening.MOST_HIDDEN)
+    for name, weights in stored.items():
+        assert weights.dtype == np.int16
+        assert largest * np.abs(weights.astype(int)).sum(-1).max() < 1 << 23, name

@@ -1,19 +1,18 @@
 """From one recipe's frames to another's. A frame's bits do not depend on which others are converted with it."""
 
-import functools
 import math
 
 import numpy as np
 
-from vocoder.mel.analysis import first_centre, window
+from vocoder.mel.analysis import first_centre
 from vocoder.mel.bands import band_map
 from vocoder.mel.scales import from_log, silence, to_log
+from vocoder.mel.sharpening import FRAMES, Sharpening, spread
 from vocoder.model.recipe import Recipe
 
 # Logs and weights are rounded to multiples of these, so float64 holds every sum exactly, in whatever order BLAS adds.
 _LOG_GRID, _WEIGHT_GRID, _LARGEST_LOG = 2.0**-12, 2.0**-20, 2.0**8
 _SINK, _SINK_RANGE = 1.0, 0.5  # as natural logs of magnitude: how far a floor sinks, and up to what height
-_MOST_SHARPENING = 1.5  # the rule that it follows holds only for gentle slopes
 
 
 class Conversion:
@@ -33,8 +32,8 @@ class Conversion:
         if self._retimed:
             self._step, self._shift = target.hop * rates / source.hop, shift / source.hop
         self.late = 0 if self._retimed else round(shift / rates)  # target samples by which kept frames come too late
-        self._blur = max(_spread(source) - _spread(target), 0) * (source.sample_rate / source.hop) ** 2
-        self._framewise = not (self._retimed or self._blur)
+        self._sharpening = Sharpening(source, target) if spread(source) > spread(target) else None
+        self._framewise = not (self._retimed or self._sharpening)
 
     def length(self, frames: int) -> int:
         """The frames that `frames` of the source become."""
@@ -56,7 +55,7 @@ class Conversion:
         if self._framewise:
             return start, stop
         first, last = (math.floor(frame * self._step + self._shift) for frame in (start, stop - 1))
-        return max(first - 1, 0), max(last + 3, 1)
+        return max(first + FRAMES.start, 0), max(last + FRAMES.stop, 1)
 
     def convert(self, frames: np.ndarray, first: int, start: int, stop: int) -> np.ndarray:
         """Target frames `start` to `stop`, from the source's frames from `first` on: their span, or to the end."""
@@ -69,7 +68,9 @@ class Conversion:
             least = to_log(np.array(silence(self._source)), self._source)
             logs -= self._source.power * _SINK * (1 - (logs - least) / (self._source.power * _SINK_RANGE)).clip(0, 1)
         if not self._framewise:
-            logs = self._at_times(logs, np.arange(start, stop) * self._step + self._shift, first)
+            near, logs, phases = interpolated(logs, np.arange(start, stop) * self._step + self._shift, first)
+            if self._sharpening:
+                logs += self._sharpening.changes(near, logs, phases)
         if self._weights is not None:
             logs = _rounded(logs, _LOG_GRID) @ self._weights
         values = from_log(np.minimum(logs + self._offsets, 50), self._target)
@@ -77,17 +78,17 @@ class Conversion:
             values = (values - self._target_stats[0]) / self._target_stats[1]
         return values.astype(np.float32)
 
-    def _at_times(self, logs: np.ndarray, times: np.ndarray, first: int) -> np.ndarray:
-        """Catmull-Rom interpolation, less the blur of a longer window. The end frames repeat."""
-        whole = np.floor(times)
-        t, index = (times - whole)[:, None], whole.astype(np.intp) - first
-        a, b, c, d = (logs.take(index + offset, 0, mode="clip") for offset in (-1, 0, 1, 2))
-        before, across, after = b - a, c - b, d - c
-        curve = b + t * across + t * (1 - t) / 2 * ((1 - t) * (before - across) + t * (across - after))
-        # Averaging energy over time raises its logarithm in proportion to the curvature and to the slope squared.
-        curvature = (1 - t) * (across - before) + t * (after - across)
-        steepness = (across**2 + (1 - t) * before**2 + t * after**2) / (2 * self._source.power)
-        return curve - self._blur * curvature / 2 - np.minimum(self._blur * steepness, _MOST_SHARPENING)
+
+def interpolated(logs: np.ndarray, times: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The frames near each time, the Catmull-Rom curve through them there, and the time's fraction.
+
+    `logs` begins at frame `first`. Its end frames repeat.
+    """
+    whole = np.floor(times)
+    t, near = (times - whole)[:, None], logs.take(np.add.outer(FRAMES, whole.astype(np.intp) - first), 0, mode="clip")
+    before, across, after = np.diff(near[FRAMES.index(-1) :], axis=0)
+    bend = t * (1 - t) / 2 * ((1 - t) * (before - across) + t * (across - after))
+    return near, near[FRAMES.index(0)] + t * across + bend, t
 
 
 def _surplus(recipe: Recipe) -> float:
@@ -98,10 +99,3 @@ def _surplus(recipe: Recipe) -> float:
 
 def _rounded(values: np.ndarray, grid: float) -> np.ndarray:
     return np.rint(values / grid) * grid
-
-
-@functools.lru_cache(maxsize=32)
-def _spread(recipe: Recipe) -> float:
-    """The variance over time of the window's energy, in seconds squared."""
-    seconds = (np.arange(recipe.n_fft) - recipe.n_fft / 2) / recipe.sample_rate
-    return round(float(np.average(seconds**2, weights=window(recipe) ** 2 + 1e-30)), 7)
