@@ -13,7 +13,7 @@ from tests.serve.kit import LONG, MODEL, SHORT, npy, read_all, serving, until
 from vocoder.serve import pace
 from vocoder.serve.admission import Admission
 from vocoder.serve.failures import Refusal
-from vocoder.serve.pace import measure_paces, time_streams
+from vocoder.serve.pace import measure_paces, served_paces, time_streams
 
 HEADROOM = 1.25
 # Each stream's pace by the number of streams, the slots, and the callers that the engine can keep at the headroom.
@@ -30,10 +30,14 @@ class Simulation:
     def __init__(self):
         self.now, self.trials = 0.0, []
 
-    async def start(self, pace_of, slots):
-        async def trial(streams):
+    async def start(self, pace_of, slots, speed_at=lambda now: 1):
+        async def trial(streams, seconds):
+            """The machine's speed is a function of the time, which passes as the audio is made."""
             self.trials.append(streams)
-            return pace_of(streams)
+            began, pace = self.now, pace_of(streams)
+            for _ in range(64):
+                self.now += seconds / 64 / pace / speed_at(self.now)
+            return round(seconds / (self.now - began), 9)
 
         self.admission = Admission(await measure_paces(trial, slots, HEADROOM), HEADROOM, lambda: self.now)
         return self
@@ -59,6 +63,32 @@ async def test_three_times_the_capacity_is_cut_to_what_keeps_the_headroom(engine
     simulation = await Simulation().start(pace_of, slots)
     assert [simulation.offer(3 * capacity, pace_of) for _ in range(3)] == [capacity] * 3
     assert len(simulation.trials) <= 3 * math.log2(slots)
+
+
+@pytest.mark.parametrize("engine", ["shared", "GPU with many slots"])
+@pytest.mark.parametrize(
+    ("fast", "period", "least_pace"), [(2, 10, 0.99 * HEADROOM), (3, 10, 1), (1, 2, 1)], ids=["2 s", "3 s", "swinging"]
+)
+async def test_those_admitted_after_a_fast_spell_keep_ahead_when_it_is_over(engine, fast, period, least_pace):
+    pace_of, slots, capacity = ENGINES[engine]
+    for began in np.arange(0, period, 0.1):
+        simulation = await Simulation().start(
+            pace_of, slots, lambda now, began=began: 1.5 if (now - began) % period < fast else 1
+        )
+        admitted = simulation.admission.capacity
+        assert pace_of(admitted) > least_pace and admitted > capacity / 2, began
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+async def test_the_trials_take_a_few_seconds(engine):
+    assert (await Simulation().start(*ENGINES[engine][:2])).now < 8
+
+
+@pytest.mark.parametrize("which", range(12))
+async def test_a_hiccup_in_any_trial_leaves_the_capacity_as_it_is(which):
+    speeds = iter([1] * which + [0.05])
+    simulation = await Simulation().start(lambda streams: next(speeds, 1) * 14 / streams, 16)
+    assert simulation.admission.capacity == 11
 
 
 async def test_one_hiccup_does_not_lower_the_capacity():
@@ -121,6 +151,14 @@ async def test_a_trial_gives_each_streams_pace(monkeypatch):
     monkeypatch.setattr(pace, "time", SimpleNamespace(perf_counter=lambda: backend.now))
     with voice_on(backend) as voice:
         assert [await time_streams(voice, 1e-3, streams) for streams in (1, 4)] == pytest.approx([8, 2])
+
+
+async def test_some_of_the_trials_pace_is_left_for_http(monkeypatch):
+    backend = Clocked(MODEL, 4)
+    backend.pace = 4e-3  # four streams would just keep the headroom, which is so low that no trial is stopped
+    monkeypatch.setattr(pace, "time", SimpleNamespace(perf_counter=lambda: backend.now))
+    with voice_on(backend) as voice:
+        assert await served_paces(voice, 4, 0.99e-3) == pytest.approx(0.85 * 4e-3 / np.arange(1, 4))
 
 
 async def test_a_trial_that_is_too_slow_is_stopped():

@@ -10,31 +10,54 @@ from vocoder.mel.synthetic import sample_mel
 from vocoder.vocoder import Vocoder
 
 _TRIAL = 0.5  # seconds of audio. It is short, so that what a crowd costs to start counts too.
+_PROOFS, _PROOF = 6, 1.0  # trials at the capacity, and the seconds of audio in each. They must outlast a fast spell.
+_SERVED = 0.85  # of a trial's pace, which a caller can count on. The rest is for HTTP, which a trial leaves out.
+
+Trial = Callable[[int, float], Awaitable[float]]  # the pace of each of so many streams, over so many seconds of audio
 
 
-async def measure_paces(pace_of: Callable[[int], Awaitable[float]], most: int, headroom: float) -> np.ndarray:
-    """The pace, in times real time, of 1, 2, ... streams, for as long as it stays at `headroom` or above.
+async def served_paces(voice: Vocoder, most: int, headroom: float) -> np.ndarray:
+    """What `measure_paces` finds that this voice's callers would get."""
 
-    It doubles the streams until they are too slow, and then bisects. One stream's pace is given however slow it is.
+    async def trial(streams: int, seconds: float) -> float:
+        # Twice the streams take at most twice as long, and a trial that is stopped reads too low.
+        return _SERVED * await time_streams(voice, headroom / 2, streams, seconds)
+
+    return await measure_paces(trial, most, headroom)
+
+
+async def measure_paces(trial: Trial, most: int, headroom: float) -> np.ndarray:
+    """The pace, in times real time, of 1, 2, ... streams, while it stays at `headroom`. That of one is always given.
+
+    A machine's speed varies, and a call that has been admitted cannot be taken back. So the capacity is tried several
+    times in a row, and the whole curve is lowered to the slow trials.
     """
+    paces = curve = await _rough_curve(trial, most, headroom)
+    speeds: list[float] = []  # over the curve's
+    while (capacity := int((paces >= headroom).sum())) and len(speeds) < _PROOFS:
+        speeds.append(await trial(capacity, _PROOF) / curve[capacity - 1])
+        if len(speeds) > 1:  # the slowest is left out, or one hiccup would lower the capacity for good
+            paces = curve * min(sorted(speeds)[1], 1)
+    return paces[: max(capacity, 1)]
+
+
+async def _rough_curve(trial: Trial, most: int, headroom: float) -> np.ndarray:
+    """Doubles the streams until they are too slow, and fills in the paces between."""
     paces: dict[int, float] = {}
-    enough, too_many = 0, most + 1
-    while too_many - enough > 1:
-        streams = min(max(2 * enough, 1), most) if too_many > most else (enough + too_many) // 2
-        paces[streams] = await pace_of(streams)
-        if paces[streams] < headroom:  # one hiccup should not lower the capacity for good
-            paces[streams] = max(paces[streams], await pace_of(streams))
-        enough, too_many = (streams, too_many) if paces[streams] >= headroom else (enough, streams)
-    if not enough:
-        return np.array([paces[1]])
-    tried = sorted(streams for streams in paces if streams <= enough)
+    for streams in (min(1 << power, most) for power in range((most - 1).bit_length() + 1)):
+        paces[streams] = await trial(streams, _TRIAL)
+        if paces[streams] < headroom:  # it may have been a hiccup
+            paces[streams] = max(paces[streams], await trial(streams, _TRIAL))
+        if paces[streams] < headroom:
+            break
     # A step's time is nearly linear in the streams, which its inverse is not.
-    return 1 / np.interp(np.arange(1, enough + 1), tried, [1 / paces[streams] for streams in tried])
+    times = np.interp(np.arange(1, streams + 1), list(paces), [1 / pace for pace in paces.values()])
+    return 1 / np.maximum.accumulate(times)
 
 
-async def time_streams(voice: Vocoder, headroom: float, streams: int) -> float:
-    """The pace of each of so many streams that start together. They are stopped once they have missed `headroom`."""
-    model, mel, heard = voice.engine.model, _trial_mel(voice), 0
+async def time_streams(voice: Vocoder, slowest: float, streams: int, seconds: float = _TRIAL) -> float:
+    """The pace of each of so many streams that start together. They are stopped once it must be under `slowest`."""
+    model, mel, heard = voice.engine.model, _trial_mel(voice, seconds), 0
 
     async def listen(seed: int) -> None:
         nonlocal heard
@@ -44,20 +67,20 @@ async def time_streams(voice: Vocoder, headroom: float, streams: int) -> float:
     await speak_a_frame(voice)  # which waits for the last trial's last round
     began = time.perf_counter()
     listeners = [asyncio.create_task(listen(seed)) for seed in range(streams)]
-    done, late = await asyncio.wait(listeners, timeout=len(mel) * model.hop / model.sample_rate / headroom)
-    seconds = time.perf_counter() - began
+    done, late = await asyncio.wait(listeners, timeout=len(mel) * model.hop / model.sample_rate / slowest)
+    taken = time.perf_counter() - began
     for listener in late:
         listener.cancel()
     await asyncio.gather(*done)
-    return max(heard, 1) / streams / voice.sample_rate / seconds
+    return max(heard, 1) / streams / voice.sample_rate / taken
 
 
 async def speak_a_frame(voice: Vocoder) -> None:
     """Raises if the engine does not work."""
-    async for _ in voice.astream(_trial_mel(voice)[:1], layout="frames-first"):
+    async for _ in voice.astream(_trial_mel(voice, _TRIAL)[:1], layout="frames-first"):
         pass
 
 
-def _trial_mel(voice: Vocoder) -> np.ndarray:
+def _trial_mel(voice: Vocoder, seconds: float) -> np.ndarray:
     model = voice.engine.model
-    return sample_mel(model, round(_TRIAL * model.sample_rate))
+    return sample_mel(model, round(seconds * model.sample_rate))

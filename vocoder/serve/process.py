@@ -4,7 +4,6 @@ import asyncio
 import signal
 import socket
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from vocoder.serve.access import url_of
 from vocoder.serve.admission import Admission
 from vocoder.serve.log import logging_to_stderr
-from vocoder.serve.pace import measure_paces, time_streams
+from vocoder.serve.pace import served_paces
 from vocoder.serve.server import Server
 from vocoder.serve.settings import Settings
 from vocoder.vocoder import Vocoder
@@ -42,7 +41,7 @@ async def _paces(voice: Vocoder, settings: Settings, say: Say) -> np.ndarray:
     most, headroom = settings.max_callers or voice.status().slots, settings.headroom
     if not headroom:
         return np.ones(most)
-    paces = await measure_paces(partial(time_streams, voice, headroom), most, headroom)
+    paces = await served_paces(voice, most, headroom)
     if paces[0] < headroom:
         say(
             f"warning: even one caller gets less than {headroom:g} times real time here. One is served at a time, and "
