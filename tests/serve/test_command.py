@@ -95,6 +95,15 @@ def test_the_example_client():
     assert bad.returncode == 1 and b"holds NaN" in bad.stderr
 
 
+def test_the_example_client_sends_its_pieces_in_order():
+    names = [f"{index}.npy" for index in range(9)]
+    for name, piece in zip(names, np.array_split(LONG, len(names), axis=1), strict=True):
+        np.save(name, piece)
+    with serving("--headroom", "0", "--max-bytes", "100000") as (_, _, connection):  # which has room for only two
+        done = run_python("examples/stream_client.py", f"ws://127.0.0.1:{connection.port}/stream", *names)
+    assert done.returncode == 0 and done.stdout == spoken(LONG).tobytes()
+
+
 @pytest.mark.parametrize("way", [(), ("--websocket", "10")], ids=["post", "websocket"])
 def test_the_benchmark_counts_its_callers(way):
     server = (*TINY, "--headroom", "0", "--max-callers", "2")
