@@ -22,6 +22,7 @@ from vocoder.cli.options import add_model_options, engine_options, model_name, r
 from vocoder.corpus.inputs import Input
 from vocoder.corpus.mel_files import MelFiles, Reading
 from vocoder.devices import open_engine
+from vocoder.engine.cores import usable_cores
 from vocoder.engine.options import check_options
 from vocoder.engine.timing import Timing
 from vocoder.errors import InputError, VocoderError
@@ -77,7 +78,7 @@ def _file(args: argparse.Namespace) -> Rows:
 
 def _machine(args: argparse.Namespace) -> Rows:
     model, system = read_model(args), f"{platform.system()} {platform.machine()}"
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = usable_cores()
     versions = {"version": __version__, "python": platform.python_version(), "numpy": np.__version__}
     yield "machine", f"{system}, {cores} usable cores", {"machine": system, "cores": cores}
     yield "software", "vocoder {version}, Python {python}, NumPy {numpy}".format(**versions), versions
