@@ -51,16 +51,22 @@ def claim(
 def prepare(path: PathLike, command: str, overwrite: bool, inputs: Iterable[PathLike | None]) -> None:
     """For a command with one result."""
     claim([path], command, overwrite, inputs)
-    make_room(path)
+    make_room(path, set())
     clear_scratch([path])
 
 
-def make_room(path: PathLike) -> None:
-    """Before the work, so that none is wasted on a result that has nowhere to go."""
-    folder = os.path.dirname(path) or os.curdir
+def make_room(path: PathLike, writable: set[str]) -> None:
+    """Before the work, so that none is wasted on a result that has nowhere to go.
+
+    `writable` gathers the folders that have passed, so that a run of many files tests each only once.
+    """
+    if (folder := os.path.dirname(path) or os.curdir) in writable:
+        return
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
         raise VocoderError(f"cannot make the folder {folder}: {error.strerror}") from error
-    if not os.access(folder, os.W_OK) and not os.path.islink(path):
+    if os.access(folder, os.W_OK):
+        writable.add(folder)
+    elif not os.path.islink(path):  # a link's result is written where it points
         raise VocoderError(f"cannot write {path}: its folder is read-only; give -o another")

@@ -1,7 +1,6 @@
 """Makes the results of a run's jobs, a file for each."""
 
 import functools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -49,13 +48,10 @@ def speak(
 
 
 def with_room(work: Iterable[tuple[Job, Made]], tally: Tally) -> Iterator[tuple[Job, Made]]:
-    writable = set()
+    writable: set[str] = set()
     for job, value in work:
         try:
-            if (folder := os.path.dirname(job.target) or os.curdir) not in writable:
-                make_room(job.target)
-                if os.access(folder, os.W_OK):
-                    writable.add(folder)
+            make_room(job.target, writable)
         except VocoderError as error:
             tally.fail(error)
         else:
