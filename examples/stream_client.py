@@ -8,8 +8,8 @@ import aiohttp
 
 async def speak(url: str, pieces: list[bytes]) -> bool:
     async with aiohttp.ClientSession() as session, session.ws_connect(url) as socket:
-        asyncio.gather(*map(socket.send_bytes, pieces), socket.send_str("end"))  # in order, while the loop below reads
-        async for message in socket:
+        asyncio.gather(*map(socket.send_bytes, pieces), socket.send_str("end"), return_exceptions=True)
+        async for message in socket:  # while those go out in order. If the server refuses one, it says why here.
             if message.type is aiohttp.WSMsgType.BINARY:
                 sys.stdout.buffer.write(message.data)
             else:
