@@ -10,7 +10,8 @@ from vocoder.mel.synthetic import sample_mel
 from vocoder.vocoder import Vocoder
 
 _TRIAL = 0.5  # seconds of audio. It is short, so that what a crowd costs to start counts too.
-_PROOFS, _PROOF = 6, 1.0  # trials at the capacity, and the seconds of audio in each. They must outlast a fast spell.
+_PROOFS = 6  # trials at the capacity, which together must outlast a fast spell of the machine
+_PROOF = 1.0  # seconds of audio in each
 _SERVED = 0.85  # of a trial's pace, which a caller can count on. The rest is for HTTP, which a trial leaves out.
 
 Trial = Callable[[int, float], Awaitable[float]]  # the pace of each of so many streams, over so many seconds of audio
@@ -20,14 +21,14 @@ async def served_paces(voice: Vocoder, most: int, headroom: float) -> np.ndarray
     """What `measure_paces` finds that this voice's callers would get."""
 
     async def trial(streams: int, seconds: float) -> float:
-        # Twice the streams take at most twice as long, and a trial that is stopped reads too low.
+        # A trial that is stopped reads too low, so there is time for twice the streams that keep the headroom.
         return _SERVED * await time_streams(voice, headroom / 2, streams, seconds)
 
     return await measure_paces(trial, most, headroom)
 
 
 async def measure_paces(trial: Trial, most: int, headroom: float) -> np.ndarray:
-    """The pace, in times real time, of 1, 2, ... streams, while it stays at `headroom`. That of one is always given.
+    """The pace, in times real time, of 1, 2, ... streams, that keep `headroom`. That of one is always given.
 
     A machine's speed varies, and a call that has been admitted cannot be taken back. So the capacity is tried several
     times in a row, and the whole curve is lowered to the slow trials.
