@@ -6,6 +6,10 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 
+# Bells that sound in one turn of the loop. Thousands would hold up its other work, and their handles would set off
+# full garbage collections, each of which lasts a good part of a chunk.
+_AT_ONCE = 128
+
 
 class Bell:
     """One stream's. It sounds on the loop's own thread, so no ring can fall between a task's poll and its wait."""
@@ -19,7 +23,7 @@ class Bell:
         loop = asyncio.get_running_loop()
         if self._waker is None or self._waker.loop is not loop:
             self._waits = []
-            self._waker = _wakers.setdefault(loop, _LoopWaker(loop))
+            self._waker = _wakers.get(loop) or _wakers.setdefault(loop, _LoopWaker(loop))
 
     def next_ring(self) -> asyncio.Future[None]:
         if self._waits:  # as after a timeout
@@ -55,8 +59,10 @@ class _LoopWaker:
 
     def _sound_bells(self) -> None:
         self._is_waking = False
-        while self.rung:
+        for _ in range(min(len(self.rung), _AT_ONCE)):
             self.rung.popleft().sound(self)
+        if self.rung:
+            self.wake()
 
 
 _wakers: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, _LoopWaker] = weakref.WeakValueDictionary()

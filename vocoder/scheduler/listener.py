@@ -83,7 +83,6 @@ class Listener:
         if call.cancelled:
             return Need.NOTHING
         self.scheduler.check(call)
-        call.news.clear()
         while True:
             while self._pushes and self._may_push():
                 self._push_next()

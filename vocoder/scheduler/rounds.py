@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -31,11 +31,12 @@ class _Flight(NamedTuple):
 
 
 class Rounds(threading.Thread):
-    """Other threads put calls of `admit`, `dismiss` and `dump` in the inbox. They may `stop` it, and read fields."""
+    """Other threads add to `submitted`, and put calls of `admit`, `dismiss` and `dump` in the inbox, or `stop` it."""
 
     def __init__(self, backend: Backend, timing: Timing) -> None:
         super().__init__(name="vocoder-scheduler", daemon=True)
         self.inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.submitted: deque[Utterance] = deque()
         self.stopped = self.exiting = False
         self._backend, self._timing = backend, timing
         self._slots, self._pace = Slots(backend), Pace(timing)
@@ -68,12 +69,13 @@ class Rounds(threading.Thread):
             self._backend.close()
             del self._backend, self._slots, self._flights  # whoever keeps a finished thread need not keep the engine
 
-    def admit(self, call: Call, utterances: Sequence[Utterance]) -> None:
-        if call.cancelled or call.error:
-            return
-        self._slots.calls.add(call)
+    def admit(self) -> None:
         idle = []
-        for utterance in utterances:
+        while self.submitted:
+            utterance = self.submitted.popleft()
+            if (call := utterance.call).cancelled or call.error:
+                continue
+            self._slots.calls.add(call)
             if utterance.idle:
                 idle.append(utterance)
             else:
@@ -166,12 +168,10 @@ class Rounds(threading.Thread):
     def _tell(self, utterances: Collection[Utterance]) -> None:
         """Frees the slots of those that have ended, and wakes their calls. None may be named twice."""
         self._slots.release(self._slots.slots_of(utterance for utterance in utterances if utterance.ended))
-        calls: dict[Call, None] = {}
         for utterance in utterances:
-            if not (call := utterance.call).cancelled:
+            if not ((call := utterance.call).live or call.cancelled):  # a stream has only one utterance to look at
                 call.news.append(utterance)
-                calls[call] = None
-        wake(calls)
+        wake(dict.fromkeys([utterance.call for utterance in utterances]))
 
     def _fail_all(self, error: Exception) -> None:
         """All the calls that are waiting for the engine."""

@@ -36,6 +36,7 @@ class Scheduler:
         self.description, self.slots, self.timing = backend.description, backend.slots, Timing.of(backend.model)
         self._forks, self._rounds = _forks, Rounds(backend, self.timing)
         self._calls: set[Call] = set()
+        self._admit = self._rounds.admit  # bound once: an object for each piece of a crowd would set off collections
         self._rounds.start()
         weakref.finalize(self, self._rounds.stop).atexit = False
         # Last registered, first run: the thread must be out of the engine before anything else tears that down.
@@ -55,7 +56,8 @@ class Scheduler:
     def submit(self, call: Call, utterances: Sequence[Utterance]) -> None:
         """They are new, or have been pushed more frames. They enter a round together."""
         self._calls.add(call)
-        self._rounds.inbox.put(partial(self._rounds.admit, call, utterances))
+        self._rounds.submitted.extend(utterances)
+        self._rounds.inbox.put(self._admit)
         self.check(call)
 
     def cancel(self, call: Call) -> None:

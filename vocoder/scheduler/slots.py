@@ -48,7 +48,7 @@ class Slots:
         self._tickets = np.zeros(backend.slots, np.int64)  # in the order in which the slots were taken; 0 if free
         self._last_ticket = self._crowded_rounds = 0
         self._pushed: set[Utterance] = set()  # those whose rows may describe an older feed
-        self.calls: set[Call] = set()  # all that are open
+        self.calls: set[Call] = set()  # all that have submitted, and are still open
         self.queue: dict[Call, deque[_Entrant]] = {}  # calls that wait for slots, the longest wait first
 
     def runnable(self) -> np.ndarray:
