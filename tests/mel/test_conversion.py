@@ -157,6 +157,16 @@ def test_a_stream_is_refused_only_before_its_first_audio():
     assert len(caught) == 1
 
 
+def test_a_stream_that_goes_wrong_late_is_warned_of():
+    stream = MelStream(model_for())
+    stream.may_refuse = False
+    for piece in np.array_split(np.tile(mel_in(), (4, 1)), 20):
+        stream.push(piece)
+    with pytest.warns(VocoderWarning, match="beyond full scale"):
+        stream.push(mel_in() + 5)
+        stream.finish()
+
+
 def test_a_streams_error_counts_frames_from_its_start():
     stream = MelStream(model_for())
     stream.push(mel_in(frames=30))

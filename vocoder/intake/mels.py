@@ -18,7 +18,8 @@ from vocoder.model.recipe import Recipe
 _BLOCK = 1 << 16  # values looked at together
 _UNDERSHOOT = 4.6  # 40 dB, as a natural log. Values further below the floor are logarithms of next to nothing.
 _PATIENCE = 2  # seconds for which a stream may hold back a mel that could be standardised or plain
-_PUT_OFF = 256  # frames of a stream that are judged together, once it can only be warned of
+_PUT_OFF = 128  # frames of a stream that are judged together, once it can only be warned of
+_SAMPLED = 8  # after a stream's first `_PUT_OFF` frames, one in so many is judged
 _NO_STATS = (
     "this model takes standardised mels, but its file has no statistics to convert with; "
     "leave out recipe and stats, or convert the model again with --stats"
@@ -55,8 +56,7 @@ class _Reader:
         self.orientation = Orientation(model, self.bins, layout)
         self.frames, self._evidence = 0, Evidence()
         self._floored = self._padded = self._warned = False
-        self._put_off: list[bytes] = []  # frames that are not in the evidence yet
-        self.frames_put_off = 0
+        self._put_off = bytearray()  # frames that are not in the evidence yet
 
     def examine(self, frames: np.ndarray, *, put_off: bool = False) -> None:
         """Takes in the utterance's next frames, a block at a time. Refuses those that are not numbers.
@@ -77,12 +77,15 @@ class _Reader:
                 least, most = _extremes(block) if len(block) else (0, 0)
             if self._source and len(block):
                 self._floored |= least < self._suspect
-                if put_off and len(frames) < _PUT_OFF:
-                    self._put_off.append(block.tobytes())
+                if put_off:
+                    self._put_off += (block if self.frames < _PUT_OFF else block[::_SAMPLED]).tobytes()
                 else:
                     self._add_evidence(block, least, most)
         self.frames += len(frames)
-        self.frames_put_off += len(frames) if put_off else 0
+
+    @property
+    def frames_put_off(self) -> int:
+        return len(self._put_off) // (4 * self.bins)
 
     def _add_evidence(self, block: np.ndarray, least: float, most: float) -> None:
         self._evidence.add(block, least, most)
@@ -92,9 +95,9 @@ class _Reader:
     def judge(self, may_refuse: bool) -> None:
         """Refuses, or warns at most once."""
         if self._put_off:
-            block = np.frombuffer(b"".join(self._put_off), np.float32).reshape(-1, self.bins)
+            block = np.frombuffer(self._put_off, np.float32).reshape(-1, self.bins)
             self._add_evidence(block, *_extremes(block))
-        self._put_off, self.frames_put_off = [], 0
+            self._put_off = bytearray()
         if not (self._source and self._evidence.count) or (self._warned and not may_refuse):
             return
         verdict = judge(self._evidence, self._source, self._stats, self._named, self._levelless)
