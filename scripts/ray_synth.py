@@ -18,6 +18,7 @@ from typing import Any
 from unittest import mock
 
 from vocoder import VocoderError
+from vocoder.backend.options import MAX_THREADS, check_options
 from vocoder.cli import synth
 from vocoder.cli.messages import plain_warnings, report, say
 from vocoder.cli.options import engine_options, load_voice, read_model, reading_options
@@ -26,7 +27,6 @@ from vocoder.corpus.mels import Mels
 from vocoder.corpus.running import speak
 from vocoder.corpus.tally import Tally
 from vocoder.corpus.targets import Job, plan
-from vocoder.engine.options import MAX_THREADS, check_options
 from vocoder.files import clear_scratch
 
 GROUP = 256  # the most mels in one task: enough to fill an engine's slots, and little to do again

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.shared import shared_folder
+from vocoder.backend.cores import usable_cores
 from vocoder.cuda.presence import gpu_present
-from vocoder.engine.cores import usable_cores
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)

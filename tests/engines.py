@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from vocoder.engine.backend import Arrays
-from vocoder.engine.options import Sampling
+from vocoder.backend.interface import Arrays
+from vocoder.backend.options import Sampling
 from vocoder.scheduler.utterance import Utterance
 
 

@@ -6,12 +6,12 @@ import pytest
 
 from tests.engines import run_in_step
 from vocoder import inspection
+from vocoder.backend.interface import Buffer
+from vocoder.backend.options import sampling_for
+from vocoder.backend.reference import ReferenceBackend
 from vocoder.checks import TOLERANCES, relative_error
 from vocoder.cuda.driver import active
 from vocoder.devices import open_engine
-from vocoder.engine.backend import Buffer
-from vocoder.engine.options import sampling_for
-from vocoder.engine.reference import ReferenceBackend
 from vocoder.model import Conditioner
 from vocoder.model.shapes import random_mel, random_model
 from vocoder.scheduler.engine import Engine

@@ -16,7 +16,7 @@ LAYERS = [
     "devices",
     "scheduler",
     "cpu cuda intake",
-    "engine",
+    "backend",
     "mel results",
     "formats",
     "audio",
@@ -60,6 +60,6 @@ def test_no_import_points_upward_or_sideways():
     assert not wrong
 
 
-def test_no_converter_knows_an_engine():
+def test_no_converter_knows_a_backend():
     parts = {part for path in (PACKAGE / "convert").rglob("*.py") for part in imported_parts(path)}
-    assert "model" in parts and min(map(DEPTHS.get, parts)) > DEPTHS["engine"]
+    assert "model" in parts and min(map(DEPTHS.get, parts)) > DEPTHS["backend"]

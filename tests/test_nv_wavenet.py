@@ -4,8 +4,8 @@ import torch
 
 from tests.convert.originals import Weights, nv_export, nv_forward
 from vocoder import VocoderError, nv_wavenet
+from vocoder.backend import sampling
 from vocoder.checks import wrong_draws
-from vocoder.engine import sampling
 from vocoder.model import Sampler
 from vocoder.nv_wavenet import Impl, NVWaveNet
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vocoder.engine import sampling
-from vocoder.engine.backend import Arrays
-from vocoder.engine.coding import decode
-from vocoder.engine.int8_reference import reference_for
-from vocoder.engine.matching import Matcher, MatchingState
-from vocoder.engine.options import Sampling
+from vocoder.backend import sampling
+from vocoder.backend.coding import decode
+from vocoder.backend.int8_reference import reference_for
+from vocoder.backend.interface import Arrays
+from vocoder.backend.matching import Matcher, MatchingState
+from vocoder.backend.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.model import Model, Sampler
 from vocoder.scheduler.engine import Engine, predict

@@ -4,11 +4,11 @@ import logging
 import threading
 import warnings
 
+from vocoder.backend.int8_reference import reference_for
+from vocoder.backend.interface import Backend
+from vocoder.backend.options import check_options
 from vocoder.cpu.kernel import why_unusable
 from vocoder.cuda.presence import gpu_present, start_context
-from vocoder.engine.backend import Backend
-from vocoder.engine.int8_reference import reference_for
-from vocoder.engine.options import check_options
 from vocoder.errors import VocoderError, VocoderWarning, require
 from vocoder.model import Model
 from vocoder.model.load import ModelSource, load_model

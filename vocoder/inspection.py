@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
+from vocoder.backend import sampling
+from vocoder.backend.int8_reference import reference_for, stored_weights
+from vocoder.backend.interface import Arrays, Buffer
+from vocoder.backend.options import Sampling
 from vocoder.checks import TOLERANCES, relative_error, wrong_draws
-from vocoder.engine import sampling
-from vocoder.engine.backend import Arrays, Buffer
-from vocoder.engine.int8_reference import reference_for, stored_weights
-from vocoder.engine.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.files import PathLike, replacing
 from vocoder.model import Model

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from vocoder.arrays import as_array, is_tensor
+from vocoder.backend.interface import Arrays
+from vocoder.backend.options import Sampling, sampling_for
 from vocoder.convert.nvidia import convert_exported
 from vocoder.convert.settings import Settings
 from vocoder.convert.tensors import Tensors
 from vocoder.cuda.device_array import KINDS, DeviceArray
 from vocoder.devices import open_engine
-from vocoder.engine.backend import Arrays
-from vocoder.engine.options import Sampling, sampling_for
 from vocoder.errors import VocoderError, require
 from vocoder.scheduler.utterance import Utterance
 

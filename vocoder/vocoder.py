@@ -13,9 +13,9 @@ import numpy as np
 
 from vocoder.audio import as_mono, write_audio
 from vocoder.audio.delivery import Delivery
+from vocoder.backend import coding
+from vocoder.backend.options import Sampling, sampling_for
 from vocoder.devices import open_engine
-from vocoder.engine import coding
-from vocoder.engine.options import Sampling, sampling_for
 from vocoder.errors import InputError, VocoderError, require
 from vocoder.files import PathLike
 from vocoder.intake.arrays import FRAMES_FIRST

@@ -1,4 +1,4 @@
-// Gives a task's signal its mel's envelope, in place, as vocoder/engine/envelope.py defines it.
+// Gives a task's signal its mel's envelope, in place, as vocoder/backend/envelope.py defines it.
 #pragma once
 
 #include "filter.h"

@@ -1,4 +1,4 @@
-// What a task's mel says about its audio, as vocoder/engine/frames.py defines it.
+// What a task's mel says about its audio, as vocoder/backend/frames.py defines it.
 #pragma once
 
 #include "functions.h"

@@ -1,4 +1,4 @@
-// The float arithmetic between integer products. It follows vocoder/engine/int8.py operation for operation, with no
+// The float arithmetic between integer products. It follows vocoder/backend/int8.py operation for operation, with no
 // fused multiply-add: one bit's difference here could round an input the other way, and that would spread.
 #pragma once
 

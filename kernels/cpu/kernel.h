@@ -22,7 +22,7 @@ enum {
   GROUP = 16,       // the most streams that share a pass over the weights
   BLOCK = 48,       // the most rows (streams x steps) whose conditioning and past taps are computed together
   MAX_STAGES = 64,  // of a model, as in vocoder/model/limits.py
-  MAX_TAPS = 16,    // of an interpolator, as in vocoder/engine/int8.py
+  MAX_TAPS = 16,    // of an interpolator, as in vocoder/backend/int8.py
   MAX_THREADS = 256,
 };
 
@@ -114,7 +114,7 @@ typedef struct {
   Int emphasised;  // the offset of a double in a slot's state: the de-emphasis's last output
 } Decoder;
 
-// `Levels`, `Envelope` and `Matcher` hold the constants of the classes of those names in vocoder/engine.
+// `Levels`, `Envelope` and `Matcher` hold the constants of the classes of those names in vocoder/backend.
 typedef struct {
   const float *slope, *intercept;  // [padded(bins)]
   Int bins, logarithm, power;
@@ -165,7 +165,7 @@ typedef struct {
 
 enum { AUDIBLE = 16, PRIMING = 32, LAST = 128 };
 
-// vocoder/engine/backend.py explains the flags and the fields. Samples are int32 classes or float32 scalars.
+// vocoder/backend/interface.py explains the flags and the fields. Samples are int32 classes or float32 scalars.
 typedef struct {
   float *state;
   const float *mel;

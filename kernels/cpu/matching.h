@@ -1,4 +1,4 @@
-// Mel matching, as vocoder/engine/matching.py defines it. It gives the task the audio that has become final.
+// Mel matching, as vocoder/backend/matching.py defines it. It gives the task the audio that has become final.
 #pragma once
 
 #include "filter.h"

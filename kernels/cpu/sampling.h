@@ -1,4 +1,4 @@
-// Random numbers and the draws made with them, as vocoder/engine/sampling.py defines them.
+// Random numbers and the draws made with them, as vocoder/backend/sampling.py defines them.
 #pragma once
 
 #include "functions.h"

@@ -1,4 +1,4 @@
-// From the network's samples to audio. vocoder/model/decoder.py and vocoder/engine/envelope.py are the references.
+// From the network's samples to audio. vocoder/model/decoder.py and vocoder/backend/envelope.py are the references.
 #pragma once
 #include "signal.cuh"
 

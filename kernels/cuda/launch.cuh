@@ -63,7 +63,7 @@ static_assert(sizeof(Slot) == SLOT_BYTES, "the host lays a slot out differently"
 
 enum Flag { FORCED = 1, GIVEN_UNIFORMS = 2, KEEPS_OUTPUTS = 8, AUDIBLE = 16, PRIMING = 32, FIRST = 64, LAST = 128 };
 
-// Some steps of one utterance: TASK, in vocoder/engine/backend.py. The kernels number a launch's tasks from 0.
+// Some steps of one utterance: TASK, in vocoder/backend/interface.py. The kernels number a launch's tasks from 0.
 struct alignas(16) Task {
   u64 position;  // steps taken before this launch, priming included
   u64 sample;    // the number of its first sample

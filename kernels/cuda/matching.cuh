@@ -1,4 +1,4 @@
-// Mel matching. vocoder/engine/matching.py is the reference.
+// Mel matching. vocoder/backend/matching.py is the reference.
 //
 // A block takes its task's frames in turn. The samples that later frames will change stay in the slot. A barrier
 // follows every pass over those, or over the spectrum.

@@ -1,5 +1,5 @@
 // The two ends of a step: drawing its B samples from the head's outputs, and embedding them for the next step.
-// vocoder/engine/sampling.py is the reference.
+// vocoder/backend/sampling.py is the reference.
 #pragma once
 #include "launch.cuh"
 

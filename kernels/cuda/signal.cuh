@@ -91,7 +91,7 @@ DEVICE int floor_divide(int a, int b) { return a / b - (a % b < 0); }
 #if MATCHED || ENVELOPED
 DEVICE float within_recipe(float log) { return fminf(fmaxf(log, LOWEST_LOG), HIGHEST_LOG); }
 
-// The natural logarithm of a band of the task's mel, whose end frames repeat: `Levels` in vocoder/engine/frames.py.
+// The natural logarithm of a band of the task's mel, whose end frames repeat: `Levels` in vocoder/backend/frames.py.
 DEVICE float level_of(const Finish& finish, const Task& task, int frame, int band) {
   float value = finish.mel[(size_t)(task.first_frame + min(max(frame, 0), task.frames - 1)) * BINS + band];
   float plain = fmaf(value, finish.slope[band], finish.intercept[band]);

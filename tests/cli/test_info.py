@@ -44,7 +44,7 @@ def test_the_machine(vocoder):
 
 def test_the_machines_cores_are_those_of_its_quota(vocoder, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr("vocoder.engine.cores._quota", lambda _: 3)
+    monkeypatch.setattr("vocoder.backend.cores._quota", lambda _: 3)
     assert json.loads(vocoder("info", *TINY, "--device", "reference", "--json").out)["cores"] == 3
 
 

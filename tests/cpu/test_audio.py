@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.backend.recipes import RECIPES, enveloped_model, noise_and_mel, small
 from tests.cpu.models import mels_for, small_model
 from tests.cpu.versions import EMULATED_ASAN, also_under_emulated_asan
-from tests.engine.recipes import RECIPES, enveloped_model, noise_and_mel, small
 from tests.engines import run_in_step
 from vocoder import Recipe
+from vocoder.backend.reference import ReferenceBackend
 from vocoder.checks import check_engine, relative_error
 from vocoder.cpu.backend import CpuBackend
-from vocoder.engine.reference import ReferenceBackend
 from vocoder.model import Decoder
 from vocoder.scheduler.engine import Engine
 

@@ -18,12 +18,12 @@ from tests.cpu.models import (
 from tests.cpu.versions import also_under_emulated_asan, also_under_tsan
 from tests.engines import run_in_step
 from vocoder import VocoderError
+from vocoder.backend import sampling
+from vocoder.backend.int8_reference import integer_matrices
+from vocoder.backend.options import Sampling
+from vocoder.backend.reference import ReferenceBackend
 from vocoder.checks import check_engine, relative_error, run_in_uneven_chunks, steps_to_check
 from vocoder.cpu.backend import CpuBackend
-from vocoder.engine import sampling
-from vocoder.engine.int8_reference import integer_matrices
-from vocoder.engine.options import Sampling
-from vocoder.engine.reference import ReferenceBackend
 from vocoder.model import Sampler
 from vocoder.model.shapes import random_mel, random_model
 from vocoder.scheduler.engine import Engine, predict

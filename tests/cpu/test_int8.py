@@ -11,12 +11,12 @@ from tests.cpu.models import any_model, mels_for, small_model, with_network
 from tests.cpu.versions import also_under_emulated_asan
 from tests.engines import run_in_step
 from vocoder import InputError, devices
+from vocoder.backend import int8
+from vocoder.backend.int8_reference import Int8Reference
+from vocoder.backend.options import Sampling
 from vocoder.checks import relative_error
 from vocoder.cpu.backend import CpuBackend
 from vocoder.devices import open_engine
-from vocoder.engine import int8
-from vocoder.engine.int8_reference import Int8Reference
-from vocoder.engine.options import Sampling
 from vocoder.inspection import changed_weights, first_wrong_step, run_and_dump
 from vocoder.model.load import load_model
 from vocoder.scheduler.engine import Engine, predict

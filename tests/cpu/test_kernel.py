@@ -16,12 +16,12 @@ from tests.cpu import compilers
 from tests.cpu.models import small_model
 from tests.cpu.standalone import SANITIZER_OPTIONS
 from vocoder import InputError, Vocoder, VocoderWarning
+from vocoder.backend.interface import Arrays
+from vocoder.backend.options import Sampling
 from vocoder.cpu import _kernel
 from vocoder.cpu.backend import CpuBackend
 from vocoder.cpu.versions import TITLES, usable_versions
 from vocoder.devices import open_engine
-from vocoder.engine.backend import Arrays
-from vocoder.engine.options import Sampling
 from vocoder.model.shapes import random_mel, random_model
 from vocoder.scheduler.engine import Engine, run_alone
 

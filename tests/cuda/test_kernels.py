@@ -5,14 +5,14 @@ import dataclasses
 import numpy as np
 import pytest
 
+from tests.backend.recipes import RECIPES, enveloped_model, matching_model, noise_and_mel
 from tests.cuda.cases import CASES, SHAPED, batch, few, float_ring, general, ring, small_model, warpgroup
-from tests.engine.recipes import RECIPES, enveloped_model, matching_model, noise_and_mel
 from tests.engines import backend_of, run_in_step
 from vocoder import Vocoder, VocoderError
+from vocoder.backend.options import Sampling
+from vocoder.backend.reference import ReferenceBackend
 from vocoder.checks import TOLERANCES, check_engine, relative_error
 from vocoder.cuda.device_array import DeviceArray
-from vocoder.engine.options import Sampling
-from vocoder.engine.reference import ReferenceBackend
 from vocoder.model.shapes import random_mel
 from vocoder.scheduler.engine import Engine
 from vocoder.scheduler.segments import Cutter

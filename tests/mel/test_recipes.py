@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import soxr
 
-from tests.engine.recipes import matching_model, noise_and_mel, small
+from tests.backend.recipes import matching_model, noise_and_mel, small
 from tests.mel.makers import Script, babble
 from tests.mel.samples import mel_in, model_for, some_stats, syllables
 from vocoder import InputError, Recipe, VocoderWarning
-from vocoder.engine.matching import Matcher, MatchingState
+from vocoder.backend.matching import Matcher, MatchingState
 from vocoder.intake.mels import MelStream, read_mel
 from vocoder.mel.analysis import analyse
 from vocoder.mel.bands import peak_gain

@@ -18,7 +18,7 @@ import vocoder.model
 from tests.model.kinds import KINDS
 from tests.model.test_file import assert_same
 from vocoder import InputError, Vocoder
-from vocoder.engine.reference import convolve
+from vocoder.backend.reference import convolve
 from vocoder.model import (
     Decoder,
     Model,

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.model.kinds import KINDS, tiny
-from vocoder.engine.reference import convolve
+from vocoder.backend.reference import convolve
 from vocoder.errors import InputError
 from vocoder.model import Conditioner, Decoder, Recipe, Sampler, Stage, limits
 

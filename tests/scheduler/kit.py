@@ -8,8 +8,8 @@ from concurrent.futures import Future
 import numpy as np
 
 from vocoder import Vocoder
-from vocoder.engine.backend import Outcome
-from vocoder.engine.reference import ReferenceBackend
+from vocoder.backend.interface import Outcome
+from vocoder.backend.reference import ReferenceBackend
 from vocoder.model.shapes import random_mel, random_model
 from vocoder.scheduler.engine import Engine
 

@@ -3,7 +3,7 @@ import pytest
 
 from tests.scheduler.kit import Instant, Overlapping, joined, mel_of, tiny_model, voice_on, with_margin
 from vocoder import Vocoder, VocoderError
-from vocoder.engine.options import Sampling
+from vocoder.backend.options import Sampling
 from vocoder.errors import InputError
 from vocoder.intake.mels import Mel
 from vocoder.scheduler import batch

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tests.scheduler.kit import mel_of, tiny_model
-from vocoder.engine.options import Sampling
-from vocoder.engine.timing import Timing
+from vocoder.backend.options import Sampling
+from vocoder.backend.timing import Timing
 from vocoder.scheduler import listener as listening
 from vocoder.scheduler.listener import Listener
 from vocoder.scheduler.utterance import MADE

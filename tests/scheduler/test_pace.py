@@ -2,7 +2,7 @@
 
 import pytest
 
-from vocoder.engine.timing import Timing
+from vocoder.backend.timing import Timing
 from vocoder.scheduler.pace import ALONE, SHARED, STREAMING, Pace
 
 HOP, WINDOW = 256, 4096

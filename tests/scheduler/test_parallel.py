@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.scheduler.kit import PATIENCE, in_thread, mel_of, tiny_model, with_margin, with_short_segments
 from vocoder import Vocoder, VocoderError
-from vocoder.engine.options import Sampling
-from vocoder.engine.timing import Timing
+from vocoder.backend.options import Sampling
+from vocoder.backend.timing import Timing
 from vocoder.intake.mels import Mel
 from vocoder.model.recipes import RECIPES
 from vocoder.scheduler import batch, segments

@@ -7,8 +7,8 @@ import soundfile
 import torch
 
 from tests.train.conftest import hum
+from vocoder.backend.coding import encode
 from vocoder.checks import relative_error
-from vocoder.engine.coding import encode
 from vocoder.errors import InputError, VocoderWarning
 from vocoder.mel.analysis import mel_for, prefilter
 from vocoder.mel.bands import peak_gain

@@ -17,10 +17,10 @@ from tests.cli.running import start
 from tests.train.conftest import hum
 from tests.train.test_wavenet import foreign_model
 from vocoder import Vocoder, cli
+from vocoder.backend.sampling import split_mixture
 from vocoder.checks import relative_error
 from vocoder.cli import train as command
 from vocoder.devices import open_engine
-from vocoder.engine.sampling import split_mixture
 from vocoder.mel.analysis import mel_for
 from vocoder.model import Model
 from vocoder.model.load import load_model, shipped_voices

@@ -12,8 +12,8 @@ from tests.train.conftest import hum
 from tests.train.test_command import SMALL, status_of, train
 from tests.train.test_wavenet import foreign_model
 from vocoder import Vocoder, VocoderWarning
+from vocoder.backend.reference import condition
 from vocoder.checks import relative_error
-from vocoder.engine.reference import condition
 from vocoder.mel.analysis import make_mel, mel_for
 from vocoder.model.load import load_model
 from vocoder.model.recipes import RECIPES, find_recipe

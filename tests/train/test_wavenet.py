@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy import special, stats
 
+from vocoder.backend.sampling import split_mixture
 from vocoder.checks import relative_error
 from vocoder.devices import open_engine
-from vocoder.engine.sampling import split_mixture
 from vocoder.errors import InputError
 from vocoder.model import Conditioner, Decoder, Recipe, Stage
 from vocoder.model.load import load_model

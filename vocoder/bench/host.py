@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vocoder.backend.interface import Backend, Buffer, Outcome, Round
 from vocoder.bench.playback import mel_pieces, playback
 from vocoder.bench.speed import RUNS, corpus_mels, speaking_seconds, timed
-from vocoder.engine.backend import Backend, Buffer, Outcome, Round
 from vocoder.intake.arrays import BINS_FIRST
 from vocoder.model import Model
 from vocoder.scheduler.engine import Engine

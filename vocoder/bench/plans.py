@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from vocoder.backend.cores import usable_cores
 from vocoder.bench.speed import check, speaking_seconds
 from vocoder.cuda.backend import CudaBackend, programs_for
 from vocoder.cuda.driver import open_gpu
 from vocoder.cuda.plans import default_precision, default_streams, ranked_plans
-from vocoder.engine.cores import usable_cores
 from vocoder.model import Model
 from vocoder.scheduler.engine import Engine
 from vocoder.vocoder import Vocoder

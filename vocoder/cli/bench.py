@@ -4,6 +4,7 @@ import argparse
 import json
 from typing import Any
 
+from vocoder.backend.options import MAX_STREAMS, check_options
 from vocoder.bench import speed
 from vocoder.bench.host import host_costs
 from vocoder.bench.peer import nv_shape, peer_khz, wrapper_khz
@@ -11,7 +12,6 @@ from vocoder.bench.plans import time_plans
 from vocoder.bench.playback import playback
 from vocoder.cli.options import add_model_options, engine_options, load_voice, read_model
 from vocoder.cuda.driver import pretending
-from vocoder.engine.options import MAX_STREAMS, check_options
 from vocoder.errors import require
 from vocoder.model import Model
 from vocoder.model.limits import check_integer, check_number

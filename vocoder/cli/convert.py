@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from vocoder.backend.reference import condition
 from vocoder.cli.options import add_overwrite_option
 from vocoder.convert import binaries, convert
 from vocoder.corpus.mel_files import load_mel
-from vocoder.engine.reference import condition
 from vocoder.errors import require
 from vocoder.files import identity
 from vocoder.intake.arrays import FRAMES_FIRST

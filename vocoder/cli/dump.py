@@ -7,6 +7,7 @@ import sys
 import numpy as np
 
 from vocoder import inspection
+from vocoder.backend.options import sampling_for
 from vocoder.checks import steps_to_check
 from vocoder.cli.messages import say
 from vocoder.cli.options import (
@@ -21,7 +22,6 @@ from vocoder.cli.options import (
 from vocoder.cli.speaking import sampling_options
 from vocoder.corpus.mel_files import load_mel
 from vocoder.devices import open_engine
-from vocoder.engine.options import sampling_for
 from vocoder.errors import VocoderError, require
 from vocoder.intake.arrays import FRAMES_FIRST
 from vocoder.intake.mels import read_mel

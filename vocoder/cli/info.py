@@ -17,14 +17,14 @@ import numpy as np
 from vocoder import __version__
 from vocoder.arrays import as_array
 from vocoder.audio import read_audio
+from vocoder.backend.cores import usable_cores
+from vocoder.backend.options import check_options
+from vocoder.backend.timing import Timing
 from vocoder.cli.messages import say
 from vocoder.cli.options import add_model_options, engine_options, model_name, read_model
 from vocoder.corpus.inputs import Input
 from vocoder.corpus.mel_files import MelFiles, Reading
 from vocoder.devices import open_engine
-from vocoder.engine.cores import usable_cores
-from vocoder.engine.options import check_options
-from vocoder.engine.timing import Timing
 from vocoder.errors import InputError, VocoderError
 from vocoder.files import reading
 from vocoder.formats.contents import file_kind

@@ -4,11 +4,11 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
+from vocoder.backend.options import sampling_for
 from vocoder.cli.messages import on_a_terminal, say
 from vocoder.cli.options import load_voice
 from vocoder.corpus.running import Speaking
 from vocoder.devices import streams_for
-from vocoder.engine.options import sampling_for
 from vocoder.model import Model
 from vocoder.scheduler.segments import Cutter
 from vocoder.vocoder import Vocoder

@@ -4,8 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
+from vocoder.backend.threads import in_background
 from vocoder.corpus.targets import Job
-from vocoder.engine.threads import in_background
 from vocoder.intake.mels import Mel
 
 # The values that may wait. CUDA takes a second to start, in which hours of speech can be read.

@@ -1,1 +1,1 @@
-"""The CPU engine: packs a model for the kernel in kernels/cpu, and calls it."""
+"""The CPU backend: packs a model for the kernel in kernels/cpu, and calls it."""

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
+from vocoder.backend.cores import usable_cores
+from vocoder.backend.interface import FIRST, PRIMING, Arrays, Backend, Buffer, Outcome, Round
+from vocoder.backend.options import MAX_THREADS
 from vocoder.cpu import kernel, memory
 from vocoder.cpu.program import Program
 from vocoder.cpu.versions import TITLES, Version, usable_versions
-from vocoder.engine.backend import FIRST, PRIMING, Arrays, Backend, Buffer, Outcome, Round
-from vocoder.engine.cores import usable_cores
-from vocoder.engine.options import MAX_THREADS
 from vocoder.errors import VocoderError
 from vocoder.model import Model
 

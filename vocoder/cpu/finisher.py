@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from vocoder.backend.envelope import LOG_MAGNITUDE_BOUND, SILENT_WITHIN, Envelope
+from vocoder.backend.frames import Levels
+from vocoder.backend.matching import MOST_GAIN, Matcher, Sparse
 from vocoder.cpu import kernel
 from vocoder.cpu.matrices import float_panels, pad
 from vocoder.cpu.memory import StateLayout, Tables
-from vocoder.engine.envelope import LOG_MAGNITUDE_BOUND, SILENT_WITHIN, Envelope
-from vocoder.engine.frames import Levels
-from vocoder.engine.matching import MOST_GAIN, Matcher, Sparse
 from vocoder.mel.analysis import recipe_of
 from vocoder.model import Decoder, Model
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from vocoder.backend import int8
 from vocoder.cpu.kernel import PANEL, WIDEST
-from vocoder.engine import int8
 
 
 def padded(count: int, unit: int = PANEL) -> int:

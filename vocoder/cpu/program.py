@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from vocoder.backend import int8
+from vocoder.backend.interface import Buffer
 from vocoder.cpu import kernel
 from vocoder.cpu.finisher import describe_finisher
 from vocoder.cpu.matrices import padded
 from vocoder.cpu.memory import StateLayout, Tables
 from vocoder.cpu.versions import Version
 from vocoder.cpu.weights import Weights, stage_kind
-from vocoder.engine import int8
-from vocoder.engine.backend import Buffer
 from vocoder.model import Model, Stage
 from vocoder.model.conditioner import ACTIVATIONS
 

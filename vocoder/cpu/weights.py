@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vocoder.backend import int8
+from vocoder.backend.int8_reference import integer_matrices
+from vocoder.backend.interface import Buffer
 from vocoder.cpu import kernel, memory
 from vocoder.cpu.matrices import float_panels, from_panels, holds_integers, integer_panels, pad
 from vocoder.cpu.versions import Version
-from vocoder.engine import int8
-from vocoder.engine.backend import Buffer
-from vocoder.engine.int8_reference import integer_matrices
 from vocoder.errors import require
 from vocoder.model import Model, Stage
 

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from vocoder.backend.copies import address_of
+from vocoder.backend.interface import AUDIBLE, FIRST, TASK, Backend, Buffer, Outcome, Round, Windows
+from vocoder.backend.timing import Timing
 from vocoder.cuda.conditioner import Gathering, Stages, conditioner_kernels, scratch_floats
 from vocoder.cuda.driver import Gpu
 from vocoder.cuda.dump import state_buffers, weight_buffers
@@ -15,9 +18,6 @@ from vocoder.cuda.plans import Kernel, Limits, Plan, choose_plan, default_precis
 from vocoder.cuda.source import CLEARING_BLOCKS, SIDE_THREADS, Program, model_config, read_source
 from vocoder.cuda.staging import PINNED, SOURCE, STAGED, Staging
 from vocoder.cuda.storage import LAUNCH, Storage
-from vocoder.engine.backend import AUDIBLE, FIRST, TASK, Backend, Buffer, Outcome, Round, Windows
-from vocoder.engine.copies import address_of
-from vocoder.engine.timing import Timing
 from vocoder.errors import VocoderError
 from vocoder.model import Model, Shape
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vocoder.backend.interface import Buffer
 from vocoder.cuda.driver import Gpu
 from vocoder.cuda.plans import Kernel, Limits
 from vocoder.cuda.source import SIDE_THREADS, TILE
 from vocoder.cuda.staging import Staging
 from vocoder.cuda.storage import structure
-from vocoder.engine.backend import Buffer
 from vocoder.model import Model, Stage
 from vocoder.model.conditioner import ACTIVATIONS
 

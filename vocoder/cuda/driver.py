@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from vocoder.backend.threads import in_background
 from vocoder.cuda import bindings
 from vocoder.cuda.cache import cubin_for
 from vocoder.cuda.diagnosis import compiler_target, pycuda
@@ -19,7 +20,6 @@ from vocoder.cuda.plans import Kernel, Limits
 from vocoder.cuda.plans.plan import HOPPER
 from vocoder.cuda.presence import start_context
 from vocoder.cuda.source import Program, Source, read_source
-from vocoder.engine.threads import in_background
 from vocoder.errors import InputError, VocoderError
 
 NON_BLOCKING_STREAM, NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 1, 14  # PyCUDA has names for neither
@@ -103,7 +103,7 @@ def open_gpu(device: str) -> "Gpu":
 
 
 class Gpu:
-    """One engine's share of a GPU, to be used only inside `active()`.
+    """One backend's share of a GPU, to be used only inside `active()`.
 
     Work goes through queues of its own, which CUDA calls streams. Launches go through queue 0.
     """

@@ -1,13 +1,13 @@
-"""Reads an engine's buffers back from device memory, and undoes their padding and tiling."""
+"""Reads a backend's buffers back from device memory, and undoes their padding and tiling."""
 
 import math
 from collections.abc import Mapping
 
 import numpy as np
 
+from vocoder.backend.interface import Buffer
 from vocoder.cuda.driver import Gpu
 from vocoder.cuda.storage import DERIVED, WEIGHT_AXES, Storage
-from vocoder.engine.backend import Buffer
 
 
 def weight_buffers(gpu: Gpu, storage: Storage, addresses: Mapping[str, int]) -> dict[str, Buffer]:

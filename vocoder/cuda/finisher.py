@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from vocoder.backend.envelope import LOG_MAGNITUDE_BOUND, SILENT_WITHIN
+from vocoder.backend.frames import Framing, Levels
+from vocoder.backend.interface import Buffer
+from vocoder.backend.matching import MOST_GAIN, Matcher
 from vocoder.cuda.driver import Gpu
 from vocoder.cuda.plans import Kernel, Limits
 from vocoder.cuda.plans.plan import round_up
 from vocoder.cuda.source import SIDE_THREADS
 from vocoder.cuda.staging import Staging
 from vocoder.cuda.storage import filter_rooms, filter_taps, structure
-from vocoder.engine.backend import Buffer
-from vocoder.engine.envelope import LOG_MAGNITUDE_BOUND, SILENT_WITHIN
-from vocoder.engine.frames import Framing, Levels
-from vocoder.engine.matching import MOST_GAIN, Matcher
 from vocoder.mel.analysis import recipe_of
 from vocoder.model import Model
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vocoder.backend.sampling import LOGISTIC_MARGIN
 from vocoder.cuda.plans import Kernel
 from vocoder.cuda.storage import Storage
-from vocoder.engine.sampling import LOGISTIC_MARGIN
 from vocoder.files import shipped
 
 SIDE_THREADS = 128  # of a block of any kernel but the network's

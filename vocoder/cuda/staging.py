@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from vocoder.backend.interface import TASK, Outcome, Round, Windows
 from vocoder.cuda.device_array import KINDS, DeviceArray
 from vocoder.cuda.driver import Gpu
 from vocoder.cuda.storage import structure
-from vocoder.engine.backend import TASK, Outcome, Round, Windows
 from vocoder.model import Model
 
 SOURCE = structure(i8="address step layer channel kind")  # in gather.cuh
@@ -16,7 +16,7 @@ STAGED = (*PINNED, "uniforms", "samples", "outputs")
 
 
 class Staging:
-    """An engine has two, each with a queue of its own: one is emptied and filled while the other's launch runs."""
+    """A backend has two, each with a queue of its own: one is emptied and filled while the other's launch runs."""
 
     def __init__(self, gpu: Gpu, model: Model, sizes: Mapping[str, int]) -> None:
         self._gpu, self._model, self._queue = gpu, model, gpu.new_queue()

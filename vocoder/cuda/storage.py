@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
+from vocoder.backend.frames import Framing
 from vocoder.cuda.plans import Plan
 from vocoder.cuda.plans.plan import round_up
-from vocoder.engine.frames import Framing
 from vocoder.errors import require
 from vocoder.model import Model
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from vocoder.audio import resample, to_pcm
 from vocoder.audio.limiter import limit
-from vocoder.engine.frames import Framing
+from vocoder.backend.frames import Framing
 from vocoder.errors import require
 from vocoder.mel.analysis import first_centre, recipe_of
 from vocoder.model import Model, Recipe

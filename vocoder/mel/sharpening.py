@@ -38,7 +38,8 @@ class Sharpening:
         changes, step = np.empty(logs.shape, np.float32), max(_BLOCK // logs.shape[1], 1)
         for start in range(0, len(logs), step):
             block = slice(start, start + step)
-            changes[block].flat = _network(self.inputs(near[:, block], logs[block], phases[block]))
+            inputs = self.inputs(near[:, block], logs[block], phases[block])
+            changes[block] = _network(inputs).reshape(-1, logs.shape[1])
         # Digital silence must stay on the floor.
         return np.where((near == near[0]).all(0), 0, self._power * changes)
 

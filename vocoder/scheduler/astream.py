@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vocoder.engine.options import Sampling
+from vocoder.backend.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.scheduler.bell import Bell
 from vocoder.scheduler.listener import END, Listener, Need

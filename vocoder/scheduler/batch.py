@@ -7,7 +7,7 @@ from typing import Generic
 
 import numpy as np
 
-from vocoder.engine.options import Sampling
+from vocoder.backend.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.intake.mels import Mel
 from vocoder.scheduler.memory import SHARED_SAMPLES, ResultMemory

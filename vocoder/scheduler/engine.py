@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from vocoder.arrays import as_array
-from vocoder.engine.backend import Arrays
-from vocoder.engine.options import Sampling, sampling_for
+from vocoder.backend.interface import Arrays
+from vocoder.backend.options import Sampling, sampling_for
 from vocoder.errors import require
 from vocoder.intake.arrays import as_frames
 from vocoder.model import Model

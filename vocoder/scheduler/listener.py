@@ -10,7 +10,7 @@ import numpy as np
 
 from vocoder.arrays import as_array
 from vocoder.audio.delivery import NO_AUDIO, Delivery
-from vocoder.engine.options import Sampling
+from vocoder.backend.options import Sampling
 from vocoder.errors import InputError
 from vocoder.intake.mels import Mel, MelStream
 from vocoder.scheduler.scheduler import Scheduler

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Collection
 from typing import NamedTuple
 
-from vocoder.engine.timing import Timing
+from vocoder.backend.timing import Timing
 from vocoder.scheduler.utterance import Call
 
 

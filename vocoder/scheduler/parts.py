@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from vocoder.audio.delivery import NO_AUDIO
-from vocoder.engine.options import Sampling
+from vocoder.backend.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.intake.mels import Mel
 from vocoder.scheduler.segments import Cutter

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vocoder.engine.backend import HAS_ARRAYS, KEEPS_OUTPUTS, PRIMING, Backend, Buffer, Outcome, Round
-from vocoder.engine.timing import Timing
+from vocoder.backend.interface import HAS_ARRAYS, KEEPS_OUTPUTS, PRIMING, Backend, Buffer, Outcome, Round
+from vocoder.backend.timing import Timing
 from vocoder.errors import VocoderError
 from vocoder.scheduler.pace import Pace
 from vocoder.scheduler.slots import Slots

@@ -10,8 +10,8 @@ from functools import partial
 from queue import Empty
 from typing import Any, NamedTuple
 
-from vocoder.engine.backend import Backend, Buffer
-from vocoder.engine.timing import Timing
+from vocoder.backend.interface import Backend, Buffer
+from vocoder.backend.timing import Timing
 from vocoder.errors import VocoderError
 from vocoder.model.limits import check_integer
 from vocoder.scheduler.rounds import Rounds

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from vocoder.engine import copies
+from vocoder.backend import copies
 from vocoder.intake.mels import Mel
 from vocoder.mel.analysis import band_edges
 from vocoder.mel.scales import to_log

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vocoder.engine.backend import Backend
-from vocoder.engine.timing import Timing
+from vocoder.backend.interface import Backend
+from vocoder.backend.timing import Timing
 from vocoder.scheduler.table import ROW, feed_records, new_rows
 from vocoder.scheduler.utterance import Call, Utterance
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vocoder.engine.options import Sampling
+from vocoder.backend.options import Sampling
 from vocoder.errors import VocoderError
 from vocoder.scheduler.listener import END, Listener, Need
 from vocoder.scheduler.scheduler import Scheduler

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from vocoder.engine import copies
-from vocoder.engine.backend import AUDIBLE, FIRST, LAST, PRIMING, TASK, Windows
-from vocoder.engine.timing import Timing
+from vocoder.backend import copies
+from vocoder.backend.interface import AUDIBLE, FIRST, LAST, PRIMING, TASK, Windows
+from vocoder.backend.timing import Timing
 from vocoder.scheduler.utterance import MADE, SAMPLE_BYTES, WAKE_AT
 
 _COUNTER_BYTES = 8

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vocoder.audio.delivery import NO_AUDIO
-from vocoder.engine.backend import AUDIBLE, Arrays, Rows
-from vocoder.engine.options import Sampling
-from vocoder.engine.timing import Timing
+from vocoder.backend.interface import AUDIBLE, Arrays, Rows
+from vocoder.backend.options import Sampling
+from vocoder.backend.timing import Timing
 from vocoder.errors import VocoderError
 from vocoder.model import Model
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from vocoder.engine.options import MAX_STREAMS
+from vocoder.backend.options import MAX_STREAMS
 from vocoder.model.limits import check_integer, check_number
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vocoder.engine.frames import Framing
+from vocoder.backend.frames import Framing
 from vocoder.mel.analysis import band_edges, filterbank, first_centre, prefilter, recipe_of, window
 from vocoder.mel.bands import level, peak_gain
 from vocoder.model import Model, Recipe

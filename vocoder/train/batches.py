@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vocoder.engine.frames import Framing
+from vocoder.backend.frames import Framing
 from vocoder.errors import require
 from vocoder.mel.analysis import recipe_of
 from vocoder.model import Model

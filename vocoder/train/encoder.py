@@ -1,4 +1,4 @@
-"""A model's encoding in PyTorch, on segments. vocoder/engine/coding.py is the reference."""
+"""A model's encoding in PyTorch, on segments. vocoder/backend/coding.py is the reference."""
 
 import math
 
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vocoder.engine.envelope import DAMPING, LOG_MAGNITUDE_BOUND, OVERLAP, Envelope
+from vocoder.backend.envelope import DAMPING, LOG_MAGNITUDE_BOUND, OVERLAP, Envelope
 from vocoder.mel.analysis import recipe_of
 from vocoder.model import Model
 

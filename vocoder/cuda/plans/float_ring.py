@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vocoder.backend.interface import TASK
 from vocoder.cuda.plans.links import FAR_HOP, NEAR_HOP, LinkedPlan, Rings, layers_an_sm
 from vocoder.cuda.plans.plan import Kernel, Limits, Plan, padded
-from vocoder.engine.backend import TASK
 from vocoder.model import Shape
 
 THREADS, TILE_ROWS, CHUNK_COLUMNS = 256, 64, 16

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vocoder.engine import copies
+from vocoder.backend import copies
 from vocoder.model import Model
 
 # One utterance's share of a round. The GPU's kernels read it as it is: launch.cuh has the same fields and flags.
@@ -101,7 +101,7 @@ class Buffer(NamedTuple):
     """One tensor of a dump, in the model's own shape and order."""
 
     values: np.ndarray
-    address: int  # where the engine keeps it, in its own layout
+    address: int  # where the backend keeps it, in its own layout
     stored_as: str  # the dtype that it has there
 
 
@@ -136,7 +136,7 @@ class Backend(ABC):
 
     @abstractmethod
     def buffers(self, slot: int, position: int) -> dict[str, Buffer]:
-        """Reads back what the engine really holds, for a slot that has taken `position` steps.
+        """Reads back what the backend really holds, for a slot that has taken `position` steps.
 
         Weights have the names of `Model.tensors()`, and those computed from them begin with `derived.`. The slot's
         state follows: `conditioning`; `layers.N.history` (oldest first), `layers.N.input` and `layers.N.gated` for

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from vocoder import VocoderError
+from vocoder.backend.reference import ReferenceBackend
 from vocoder.checks import check_engine, relative_error
-from vocoder.engine.reference import ReferenceBackend
 from vocoder.model.shapes import random_mel, random_model
 from vocoder.scheduler.engine import Engine
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from vocoder.engine import int8
-from vocoder.engine.backend import Buffer
-from vocoder.engine.reference import ReferenceBackend, State, delayed_inputs, stage_inputs
+from vocoder.backend import int8
+from vocoder.backend.interface import Buffer
+from vocoder.backend.reference import ReferenceBackend, State, delayed_inputs, stage_inputs
 from vocoder.model import Model, Stage
 
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vocoder.engine import sampling
-from vocoder.engine.backend import AUDIBLE, FIRST, LAST, PRIMING, Arrays, Backend, Buffer, Outcome, Round
-from vocoder.engine.envelope import Envelope, EnvelopeState
-from vocoder.engine.matching import Matcher, MatchingState
+from vocoder.backend import sampling
+from vocoder.backend.envelope import Envelope, EnvelopeState
+from vocoder.backend.interface import AUDIBLE, FIRST, LAST, PRIMING, Arrays, Backend, Buffer, Outcome, Round
+from vocoder.backend.matching import Matcher, MatchingState
 from vocoder.model import Model, Stage
 from vocoder.model.decoder import Decoding
 

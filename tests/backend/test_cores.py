@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from vocoder.engine.cores import usable_cores
+from vocoder.backend.cores import usable_cores
 
 
 @pytest.mark.parametrize(

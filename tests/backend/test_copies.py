@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vocoder.engine import copies
+from vocoder.backend import copies
 
 GUARD = 255
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from vocoder import VocoderError
+from vocoder.backend import sampling
 from vocoder.devices import open_engine
-from vocoder.engine import sampling
 from vocoder.model.shapes import random_mel, random_model
 
 MODEL = random_model(L=3, R=8, H=8, S=8, M=8, O=16, C=4, unfolds=(2, 2))

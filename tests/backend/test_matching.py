@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.engine.recipes import RECIPES, matching_model, noise_and_mel
+from tests.backend.recipes import RECIPES, matching_model, noise_and_mel
 from tests.scheduler.kit import WAYS, joined, pieces_of, tiny_model
 from vocoder import InputError, Recipe, Vocoder
+from vocoder.backend.frames import Framing
+from vocoder.backend.matching import Matcher, MatchingState
 from vocoder.checks import check_engine
-from vocoder.engine.frames import Framing
-from vocoder.engine.matching import Matcher, MatchingState
 from vocoder.mel.analysis import analyse, first_centre
 from vocoder.mel.scales import silence, to_log
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from vocoder.engine.envelope import Envelope, EnvelopeState
-from vocoder.engine.frames import Framing
+from vocoder.backend.envelope import Envelope, EnvelopeState
+from vocoder.backend.frames import Framing
 from vocoder.errors import require
 from vocoder.model import Model
 

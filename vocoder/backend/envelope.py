@@ -8,7 +8,7 @@ audio fades from one's filter to the next's.
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from vocoder.engine.frames import Framing, Levels
+from vocoder.backend.frames import Framing, Levels
 from vocoder.mel.analysis import recipe_of
 from vocoder.model import Model
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vocoder.engine.frames import Framing
+from vocoder.backend.frames import Framing
 from vocoder.model import Model
 
 

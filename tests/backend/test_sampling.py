@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vocoder.engine import sampling
+from vocoder.backend import sampling
 from vocoder.model import Sampler
 
 COUNT = 200_000

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vocoder.engine.frames import Framing, Levels
+from vocoder.backend.frames import Framing, Levels
 from vocoder.mel.analysis import filterbank, recipe_of, window
 from vocoder.mel.bands import peak_gain
 from vocoder.model import Model

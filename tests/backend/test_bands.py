@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.engine.recipes import RECIPES, enveloped_model, noise_and_mel
+from tests.backend.recipes import RECIPES, enveloped_model, noise_and_mel
 from tests.scheduler.kit import joined, mel_of, pieces_of, tiny_model, with_short_segments
 from vocoder import InputError, Vocoder
+from vocoder.backend import coding, sampling
+from vocoder.backend.envelope import Envelope, EnvelopeState
+from vocoder.backend.frames import Framing
+from vocoder.backend.options import Sampling
 from vocoder.checks import check_engine, relative_error
-from vocoder.engine import coding, sampling
-from vocoder.engine.envelope import Envelope, EnvelopeState
-from vocoder.engine.frames import Framing
-from vocoder.engine.options import Sampling
 from vocoder.inspection import first_wrong_step, run_and_dump
 from vocoder.model import Decoder
 from vocoder.model.decoder import Decoding, filter_bank

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from vocoder.engine.cores import usable_cores
-from vocoder.engine.threads import in_background
+from vocoder.backend.cores import usable_cores
+from vocoder.backend.threads import in_background
 
 _ADDRESSES, _LARGEST_ITEM = 1 << 49, 1 << 13  # NumPy needs their product to fit in 63 bits
 _BLOCK_BYTES = 1 << 20  # NumPy copies through a temporary array, which at this size stays in the cache and is reused

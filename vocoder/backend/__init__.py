@@ -1,0 +1,1 @@
+"""A backend runs a model for the scheduler. The reference is here, and the fast ones are in `cpu` and `cuda`."""
