@@ -7,7 +7,7 @@ from vocoder.errors import InputError, VocoderError, VocoderWarning
 from vocoder.model import Recipe
 from vocoder.vocoder import Vocoder
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["InputError", "Recipe", "Vocoder", "VocoderError", "VocoderWarning", "__version__", "identify_recipe"]
 cuda.PersistentWaveNet = devices.PersistentWaveNet  # `cuda` lies below the scheduler, so it cannot import the class
 
