@@ -21,6 +21,9 @@ from vocoder.scheduler.utterance import Utterance
 # The error's norm over the reference's. An engine in int8 is held to the reference in int8.
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 5e-3, "int8": 1e-5}
 MATCHED_TOLERANCE = 1e-4  # float32 transforms, on bands up to 100 dB apart
+ONE_STEP_SLACK = 4  # the tolerances are for a whole run, whose worst single vector is further out
+_DRAW_TOLERANCE = 1e-4  # every engine draws in float32, from its own outputs
+_SMALLEST_RMS = 0.1  # a vector that happens to be near zero has the rounding of an ordinary one
 _SCATTER = 0x9E37_79B9_7F4A_7C15  # makes seeds that use all 64 bits
 
 
@@ -31,17 +34,25 @@ def relative_error(found: np.ndarray, wanted: np.ndarray) -> float:
     return float(error) if np.isfinite(error) else np.inf
 
 
+def vector_errors(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The relative error of each vector along the last axis; infinite for NaN."""
+    wanted = wanted.astype(np.float64)
+    size = np.maximum(np.linalg.norm(wanted, axis=-1), _SMALLEST_RMS * wanted.shape[-1] ** 0.5)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.nan_to_num(np.linalg.norm(found - wanted, axis=-1) / size, nan=np.inf, posinf=np.inf))
+
+
 def steps_to_check(model: Model) -> int:
     """Past two turns of the longest history."""
     return 2 * max(model.network.history_rows) + 37
 
 
 def wrong_draws(
-    sampler: Sampler, outputs: np.ndarray, draws: np.ndarray, temperature: float, samples: np.ndarray, tolerance: float
+    sampler: Sampler, outputs: np.ndarray, draws: np.ndarray, temperature: float, samples: np.ndarray
 ) -> np.ndarray:
     """The samples that are not what their random numbers select from any outputs within rounding of these."""
     outputs = outputs.astype(np.float64)
-    slack = tolerance * np.abs(outputs).max(1, keepdims=True)  # of each output
+    slack = _DRAW_TOLERANCE * np.abs(outputs).max(1, keepdims=True)  # of each output
     if sampler.kind == "softmax":
         possible = _possible_choices(outputs, slack, draws[:, :1], temperature, sampler.probability_floor)
         return np.flatnonzero(~possible[np.arange(len(samples)), samples])
@@ -92,13 +103,17 @@ def check_engine(
     for index in np.unique(np.linspace(0, len(mels) - 1, inspected).astype(int)).tolist():
         with Engine(reference_for(model, precision)) as reference:
             wanted = predict(reference, samplings[index], mels[index], samples[index])
-        error = relative_error(predict(engine, samplings[index], mels[index], samples[index]), wanted)
+        forced = predict(engine, samplings[index], mels[index], samples[index])
+        error = relative_error(forced, wanted)
         if index == len(mels) - 1:
             error = max(error, relative_error(last_outputs, wanted))
         if not error < tolerance:
             raise VocoderError(f"stream {index}: outputs are {error:.2g} from the reference's, over {tolerance:g}")
+        by_step = vector_errors(*(outputs.reshape(steps, -1) for outputs in (forced, wanted)))
+        if by_step.max() > ONE_STEP_SLACK * tolerance:
+            raise VocoderError(f"stream {index}: step {by_step.argmax()} is {by_step.max():.2g} from the reference's")
         draws = sampling.uniforms(samplings[index].seed, 0, len(wanted))
-        if len(wrong := wrong_draws(sampler, wanted, draws, temperature, samples[index], tolerance)):
+        if len(wrong := wrong_draws(sampler, forced, draws, temperature, samples[index])):
             raise VocoderError(f"stream {index}: sample {wrong[0]} is not the one that its random number selects")
         decoded = decode(model, samples[index], mels[index])
         if model.match_mel:

@@ -11,7 +11,7 @@ from vocoder.backend import sampling
 from vocoder.backend.int8_reference import reference_for, stored_weights
 from vocoder.backend.interface import Arrays, Buffer
 from vocoder.backend.options import Sampling
-from vocoder.checks import TOLERANCES, relative_error, wrong_draws
+from vocoder.checks import ONE_STEP_SLACK, TOLERANCES, relative_error, vector_errors, wrong_draws
 from vocoder.errors import VocoderError
 from vocoder.files import PathLike, replacing
 from vocoder.model import Model
@@ -19,9 +19,6 @@ from vocoder.scheduler.engine import Engine, predict
 from vocoder.scheduler.utterance import Utterance
 
 Buffers = dict[str, Buffer]
-
-ONE_STEP_SLACK = 4  # the tolerances are for a whole run, whose worst single vector is further out
-SMALLEST_RMS = 0.1  # a vector that happens to be near zero has the rounding of an ordinary one
 
 
 @dataclass(frozen=True)
@@ -133,7 +130,7 @@ class _Judge:
             broken = (name for name in self._order if not np.isfinite(trace.buffers[name].values).all())
             return Difference(next(broken, "outputs"), "holds NaN or infinity", last)
         self.outputs = wanted = predict(self._reference, self._options, self._mel, trace.samples)
-        found = [*self._in_state(trace, last), *self._in_outputs(trace, wanted), *self._in_samples(trace, wanted)]
+        found = [*self._in_state(trace, last), *self._in_outputs(trace, wanted), *self._in_samples(trace)]
         return min(found, key=lambda difference: difference.step or 0, default=None)
 
     def _in_state(self, trace: Trace, last: int) -> Iterator[Difference]:
@@ -142,33 +139,25 @@ class _Judge:
             found, wanted = trace.buffers[name].values, reference[name].values
             if found.shape != wanted.shape:
                 yield Difference(name, f"has the shape {found.shape}, but the reference's has {wanted.shape}", last)
-            elif (error := _errors(found, wanted).max(initial=0)) > self._limit:
+            elif (error := vector_errors(found, wanted).max(initial=0)) > self._limit:
                 yield self._too_far(name, error, last)
         for held, given in zip(trace.buffers["sample"].values, trace.samples[-self._bands :], strict=True):
             if held != given:
                 yield Difference("sample", f"is {held:g}, but the engine gave out {given:g}", last)
 
     def _in_outputs(self, trace: Trace, wanted: np.ndarray) -> Iterator[Difference]:
-        errors = _errors(*(rows.reshape(-1, self._model.network.shape.O) for rows in (trace.outputs, wanted)))
+        errors = vector_errors(*(rows.reshape(-1, self._model.network.shape.O) for rows in (trace.outputs, wanted)))
         for step in np.flatnonzero(errors > self._limit)[:1].tolist():
             yield self._too_far("outputs", errors[step], step)
 
-    def _in_samples(self, trace: Trace, wanted: np.ndarray) -> Iterator[Difference]:
-        draws = sampling.uniforms(self._options.seed, 0, len(wanted))
+    def _in_samples(self, trace: Trace) -> Iterator[Difference]:
+        draws = sampling.uniforms(self._options.seed, 0, len(trace.outputs))
         sampler, temperature = self._model.network.sampler, self._options.temperature
-        for sample in wrong_draws(sampler, wanted, draws, temperature, trace.samples, self._limit)[:1].tolist():
+        for sample in wrong_draws(sampler, trace.outputs, draws, temperature, trace.samples)[:1].tolist():
             yield Difference("sample", "is not the one that its random number selects", sample // self._bands)
 
     def _too_far(self, name: str, error: float, step: int) -> Difference:
         return Difference(name, f"is {error:.2g} from the reference's, over {self._limit:g}", step)
-
-
-def _errors(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The relative error of each vector along the last axis; infinite for NaN."""
-    wanted = wanted.astype(np.float64)
-    size = np.maximum(np.linalg.norm(wanted, axis=-1), SMALLEST_RMS * wanted.shape[-1] ** 0.5)
-    with np.errstate(all="ignore"):
-        return np.asarray(np.nan_to_num(np.linalg.norm(found - wanted, axis=-1) / size, nan=np.inf, posinf=np.inf))
 
 
 def _place(tensor: str) -> str:
