@@ -1,3 +1,4 @@
+import sys
 import threading
 
 import numpy as np
@@ -32,6 +33,33 @@ def test_runs_go_to_their_places_and_come_back(block, counts, unit):
     assert all(array[0] == array[-1] == GUARD for array in arrays)
     assert np.array_equal(np.concatenate([array[1:-1] for array in arrays]), source[:-3])
     assert back.tobytes() == source[:-3].tobytes() + bytes([GUARD] * 3)
+
+
+def test_other_threads_run_during_a_copy(monkeypatch):
+    memory, turn, ran, seen = copies._memory, threading.Lock(), [], []
+
+    def before_each_block(size):
+        if not seen:
+            turn.release()
+        seen.append(bool(ran))
+        return memory(size)
+
+    monkeypatch.setattr(copies, "_memory", before_each_block)
+    monkeypatch.setattr(copies, "_most_threads", lambda: 1)
+    _arrays, addresses, sizes = runs_of([1 << 26])
+    source, interval = np.zeros(1 << 26, np.uint8), sys.getswitchinterval()
+    sys.setswitchinterval(60)  # so only a call that releases the GIL lets the other thread run
+    try:
+        for _ in range(20):  # a busy machine may not wake it in time
+            seen.clear(), ran.clear(), turn.acquire()
+            (other := threading.Thread(target=lambda: (turn.acquire(), ran.append(True), turn.release()))).start()
+            copies.scatter(source, addresses, sizes)
+            other.join()
+            if seen[-1]:
+                break
+    finally:
+        sys.setswitchinterval(interval)
+    assert seen[-1]
 
 
 def test_a_buffer_that_is_too_small_is_refused():

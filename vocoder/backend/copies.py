@@ -16,7 +16,8 @@ import numpy as np
 from vocoder.backend.cores import usable_cores
 from vocoder.backend.threads import in_background
 
-_ADDRESSES, _LARGEST_ITEM = 1 << 49, 1 << 13  # NumPy needs their product to fit in 63 bits
+_ADDRESSES = 1 << 49  # times an item's size, this must fit in 63 bits
+_LARGEST_ITEM = 1 << 10  # NumPy releases the GIL only to copy over 500 items, so a block must hold more than that
 _BLOCK_BYTES = 1 << 20  # NumPy copies through a temporary array, which at this size stays in the cache and is reused
 _BLOCKS_A_THREAD, _MOST_THREADS = 8, 4  # one thread cannot take the page faults of new results as fast as a GPU speaks
 

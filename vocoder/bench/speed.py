@@ -41,11 +41,15 @@ def speaking_seconds(voice: Vocoder, streams: int, samples: int, *, parallel: bo
 
 
 def throughput(voice: Vocoder, streams: int, seconds: float, utterance: float | None = None) -> dict[str, Any]:
-    """The median of a few calls that each last about `seconds`, or whose utterances last `utterance` seconds."""
+    """The median of a few calls whose utterances last `utterance` seconds.
+
+    Without that, a call lasts about `seconds` longer than one of single frames, which thousands of streams make slow.
+    """
     hop = samples = voice.hop
     taken = speaking_seconds(voice, streams, samples)
-    while utterance is None and taken < 0.9 * seconds:  # several times, since part of a call's cost is fixed
-        samples = math.ceil(samples * min(seconds / taken, 10) / hop) * hop
+    aim = taken + seconds
+    while utterance is None and taken < aim - 0.1 * seconds:
+        samples = math.ceil(samples * min(aim / taken, 10) / hop) * hop
         taken = speaking_seconds(voice, streams, samples)
     if utterance is not None:
         samples = math.ceil(utterance * voice.sample_rate / hop) * hop

@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--shape", choices=SHAPES, help="random weights of this shape, in place of a model")
     add("--streams", type=int, default=1, metavar="N", help="utterances at once (default: 1)")
-    add("--seconds", type=float, default=1.0, help="about how long each timed run lasts (default: 1)")
+    add("--seconds", type=float, default=1.0, help="of a timed run, beyond its fixed cost (default: 1)")
     add("--utterance", type=float, metavar="SECONDS", help="of audio in each utterance, however long a run then lasts")
     add("--no-clusters", action="store_true", help="plan as for a GPU without Hopper's clusters")
     add("--plans", action="store_true", help="time the GPU's layouts beside their estimates, and nothing else")
