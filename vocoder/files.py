@@ -116,7 +116,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     target = _followed(path)
     if os.path.exists(target) and not os.path.isfile(target):  # a pipe would be replaced, not written to
         raise VocoderError(f"cannot write {path}: it exists, and is not a regular file")
-    with scratch_for(path, os.path.dirname(target), Path.touch) as scratch:
+    with scratch_for(path, os.path.dirname(target), lambda new: new.touch(exist_ok=False)) as scratch:
         yield scratch
         os.replace(scratch, target)
 

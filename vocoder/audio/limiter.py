@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from vocoder.errors import require
+
 # The seconds that the gain would take to fall from 1 to 0, and to come back.
 _ATTACK = 0.005
 _RELEASE = 0.2
@@ -34,6 +36,7 @@ class Limiter:
         self._held = audio[count:].copy()
         if not count or (not self._cut and audio.min() >= -1 and audio.max() <= 1):
             return audio[:count]
+        require(np.isfinite(audio).all(), "the audio holds NaN or infinity")
         needed = np.ceil(_UNIT * (1 - 1 / np.maximum(np.abs(audio), 1, dtype=np.float64))).astype(np.int64)
         ahead = _fading(needed[::-1], self._fall)[::-1]
         needed[0] = max(needed[0], self._cut)

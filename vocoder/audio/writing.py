@@ -72,7 +72,7 @@ def _write(
     blocks = limited((chunk[start : start + size] for chunk in chunks for start in range(0, len(chunk), size)), rate)
     write = functools.partial(_write_wav, samples) if suffix == ".wav" else functools.partial(_write_compressed, suffix)
     if isinstance(target, str | os.PathLike):
-        with replacing(target) as scratch, open(scratch, "wb") as file:
+        with replacing(target) as scratch, open(scratch, "r+b") as file:  # ext4 flushes a truncated file as it closes
             write(file, blocks, rate, marked)
     elif suffix == ".wav":
         write(target, blocks, rate, marked)

@@ -1,6 +1,5 @@
 """Makes the results of a run's jobs, a file for each."""
 
-import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from vocoder.audio import write_audio
+from vocoder.audio.writing import write_chunks
 from vocoder.corpus.tally import Tally
 from vocoder.corpus.targets import Job, Writing
 from vocoder.errors import VocoderError
@@ -19,7 +18,9 @@ from vocoder.results import claim, make_room
 from vocoder.vocoder import Vocoder
 
 Made = TypeVar("Made")
-_WRITERS = 8  # threads. They convert and write with the GIL released
+# Threads. Compression runs outside the GIL. Plain files are mostly short calls, over which more threads would fight.
+_COMPRESSING_WRITERS, _PLAIN_WRITERS = 8, 2
+_MOST_UNWRITTEN = 16  # results
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +43,10 @@ def speak(
     progress: Callable[[int], object] | None = None,
 ) -> None:
     """Writes each mel's audio to its job's target. The engine goes on while files are read and written."""
-    write = functools.partial(write_audio, rate=voice.sample_rate, marked=True)
+
+    def write(path: str, audio: np.ndarray) -> None:
+        write_chunks(path, [audio], len(audio), voice.sample_rate, marked=True)
+
     audios = voice.synthesize_each(with_room(work, tally), **vars(speaking), progress=progress)
     write_each(audios, write, writing, tally, done)
 
@@ -82,8 +86,9 @@ def write_each(
             with tally.catching(job):
                 outcome.result()
 
-    with ThreadPoolExecutor(_WRITERS) as writers:
+    compresses = writing.suffixes[0] in (".flac", ".ogg")
+    with ThreadPoolExecutor(_COMPRESSING_WRITERS if compresses else _PLAIN_WRITERS) as writers:
         for job, result in results:
             pending.append((job, writers.submit(finish, job, result)))
-            settle(2 * _WRITERS)
+            settle(_MOST_UNWRITTEN)
         settle(0)
