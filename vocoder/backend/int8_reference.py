@@ -35,12 +35,12 @@ class Int8Reference(ReferenceBackend):
     def __init__(self, model: Model, slots: int) -> None:
         super().__init__(model, slots)
         self.precision, self.description = "int8", "the NumPy reference, in int8"
-        self._matrices = integer_matrices(model)
+        self.matrices = integer_matrices(model)
 
     def buffers(self, slot: int, position: int) -> dict[str, Buffer]:
         buffers = super().buffers(slot, position)
         for name, values in stored_weights(self.model).items():
-            buffers[name] = Buffer(values, self._matrices[name].integers.ctypes.data, "int8")
+            buffers[name] = Buffer(values, self.matrices[name].integers.ctypes.data, "int8")
         for layer in range(self._shape.L):
             history = buffers[name := f"layers.{layer}.history"]
             with np.errstate(all="ignore"):
@@ -54,7 +54,7 @@ class Int8Reference(ReferenceBackend):
             return np.hstack([mel, bias + mel])
         knots = vectors = mel  # in the end, the last stage's input and its output
         for index, stage in enumerate(conditioner.stages):
-            knots, vectors = vectors, _convolve(stage, self._matrices.get(f"conditioner.{index}.weight"), vectors)
+            knots, vectors = vectors, _convolve(stage, self.matrices.get(f"conditioner.{index}.weight"), vectors)
         if not int8.interpolates(conditioner):
             return np.hstack([vectors, bias + self._project(vectors)])
         gates = bias
@@ -63,10 +63,10 @@ class Int8Reference(ReferenceBackend):
         return np.hstack([vectors, gates.reshape(len(vectors), -1)])
 
     def _project(self, vectors: np.ndarray) -> np.ndarray:
-        return np.hstack([self._matrices[f"layers.{layer}.condition"].times(vectors) for layer in range(self._shape.L)])
+        return np.hstack([self.matrices[f"layers.{layer}.condition"].times(vectors) for layer in range(self._shape.L)])
 
     def _forward(self, state: State, inputs: np.ndarray, c: np.ndarray, position: int, speaker: int) -> np.ndarray:
-        network, weights, matrices, H = self.model.network, self._weights, self._matrices, self._shape.H
+        network, weights, matrices, H = self.model.network, self._weights, self.matrices, self._shape.H
         vectors, gates = np.hsplit(c, [len(state["conditioning"])])
         x, skip = self._embed(inputs.astype(np.float32), len(c)), np.zeros((len(c), self._shape.S), np.float32)
         x = int8.tanh(x) if network.embedding_tanh else x
