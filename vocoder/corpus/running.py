@@ -20,7 +20,6 @@ from vocoder.vocoder import Vocoder
 Made = TypeVar("Made")
 # Threads. Compression runs outside the GIL. Plain files are mostly short calls, over which more threads would fight.
 _COMPRESSING_WRITERS, _PLAIN_WRITERS = 8, 2
-_MOST_UNWRITTEN = 16  # results
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +85,9 @@ def write_each(
             with tally.catching(job):
                 outcome.result()
 
-    compresses = writing.suffixes[0] in (".flac", ".ogg")
-    with ThreadPoolExecutor(_COMPRESSING_WRITERS if compresses else _PLAIN_WRITERS) as writers:
+    threads = _COMPRESSING_WRITERS if writing.suffixes[0] in (".flac", ".ogg") else _PLAIN_WRITERS
+    with ThreadPoolExecutor(threads) as writers:
         for job, result in results:
             pending.append((job, writers.submit(finish, job, result)))
-            settle(_MOST_UNWRITTEN)
+            settle(2 * threads)
         settle(0)
