@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.scheduler.kit import joined, mel_of, pieces_of, tiny_model
-from vocoder import Vocoder, VocoderError
+from vocoder import InputError, Vocoder, VocoderError
 from vocoder.audio import to_pcm, write_audio
 from vocoder.audio.delivery import Delivery
 from vocoder.audio.limiter import limit, limited
@@ -135,3 +135,9 @@ def test_chunks_are_limited_as_the_whole_is(level, cuts):
     whole = limit(audio, RATE)
     assert len(whole) == len(audio)
     assert np.array_equal(np.concatenate([*limited(np.split(audio, cuts), RATE)]), whole)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_the_limiter_refuses_what_is_no_number(value):
+    with pytest.raises(InputError, match="NaN or infinity"):
+        limit(np.array([0, value, 0], np.float32), 22_050)
