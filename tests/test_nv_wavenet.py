@@ -19,7 +19,7 @@ def check_draws(export, cond, samples, seed):
     for item, drawn in enumerate(samples.cpu()):
         logits = nv_forward(export, cond[:, item].cpu(), drawn.long()).numpy()
         uniforms = sampling.uniforms(seed + item, 0, len(drawn))
-        assert not len(wrong_draws(Sampler(), logits, uniforms, 1.0, drawn.numpy()))
+        assert not len(wrong_draws(Sampler(), logits, uniforms, 1.0, drawn.numpy(), 1e-4))
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from vocoder.scheduler.utterance import Utterance
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 5e-3, "int8": 1e-5}
 MATCHED_TOLERANCE = 1e-4  # float32 transforms, on bands up to 100 dB apart
 ONE_STEP_SLACK = 4  # the tolerances are for a whole run, whose worst single vector is further out
-_DRAW_TOLERANCE = 1e-4  # every engine draws in float32, from its own outputs
+_DRAW_TOLERANCE = 1e-4  # at most, since even a float16 engine draws in float32, from its own outputs
 _SMALLEST_RMS = 0.1  # a vector that happens to be near zero has the rounding of an ordinary one
 _SCATTER = 0x9E37_79B9_7F4A_7C15  # makes seeds that use all 64 bits
 
@@ -48,11 +48,11 @@ def steps_to_check(model: Model) -> int:
 
 
 def wrong_draws(
-    sampler: Sampler, outputs: np.ndarray, draws: np.ndarray, temperature: float, samples: np.ndarray
+    sampler: Sampler, outputs: np.ndarray, draws: np.ndarray, temperature: float, samples: np.ndarray, tolerance: float
 ) -> np.ndarray:
     """The samples that are not what their random numbers select from any outputs within rounding of these."""
     outputs = outputs.astype(np.float64)
-    slack = _DRAW_TOLERANCE * np.abs(outputs).max(1, keepdims=True)  # of each output
+    slack = min(tolerance, _DRAW_TOLERANCE) * np.abs(outputs).max(1, keepdims=True)  # of each output
     if sampler.kind == "softmax":
         possible = _possible_choices(outputs, slack, draws[:, :1], temperature, sampler.probability_floor)
         return np.flatnonzero(~possible[np.arange(len(samples)), samples])
@@ -113,7 +113,7 @@ def check_engine(
         if by_step.max() > ONE_STEP_SLACK * tolerance:
             raise VocoderError(f"stream {index}: step {by_step.argmax()} is {by_step.max():.2g} from the reference's")
         draws = sampling.uniforms(samplings[index].seed, 0, len(wanted))
-        if len(wrong := wrong_draws(sampler, forced, draws, temperature, samples[index])):
+        if len(wrong := wrong_draws(sampler, forced, draws, temperature, samples[index], tolerance)):
             raise VocoderError(f"stream {index}: sample {wrong[0]} is not the one that its random number selects")
         decoded = decode(model, samples[index], mels[index])
         if model.match_mel:

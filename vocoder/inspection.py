@@ -153,7 +153,7 @@ class _Judge:
     def _in_samples(self, trace: Trace) -> Iterator[Difference]:
         draws = sampling.uniforms(self._options.seed, 0, len(trace.outputs))
         sampler, temperature = self._model.network.sampler, self._options.temperature
-        for sample in wrong_draws(sampler, trace.outputs, draws, temperature, trace.samples)[:1].tolist():
+        for sample in wrong_draws(sampler, trace.outputs, draws, temperature, trace.samples, self._limit)[:1].tolist():
             yield Difference("sample", "is not the one that its random number selects", sample // self._bands)
 
     def _too_far(self, name: str, error: float, step: int) -> Difference:

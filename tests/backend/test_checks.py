@@ -23,12 +23,15 @@ class Faulty(ReferenceBackend):
         end = super().start(round)
         if self._fault == "audio":
             end().audio[-1:] = np.nan
+        if self._fault == "one step" and round.arrays[0].forced is not None and round.tasks["position"][0] == 0:
+            round.arrays[0].outputs[0] *= 1.025  # too little for the whole run's error to show
         return end
 
 
 @pytest.mark.parametrize("head", [{"O": 16}, {"O": 6, "kind": "logistic"}], ids=["softmax", "logistic"])
 @pytest.mark.parametrize(
-    ("fault", "message"), [("seed", "random number"), ("history", "reference|random number"), ("audio", "decoding")]
+    ("fault", "message"),
+    [("seed", "random number"), ("history", "reference|random number"), ("audio", "decoding"), ("one step", "step 0")],
 )
 def test_a_fault_is_found(head, fault, message):
     model = random_model(L=3, R=8, H=8, S=8, M=8, C=4, unfolds=(2, 2), **head)
