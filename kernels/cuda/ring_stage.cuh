@@ -156,6 +156,7 @@ struct StageBlock {
     team.expect(by_turns(turn));
     Sums early[2] = {};
     begin(turn, early);
+    layer.load_residual_bias(launch.weights);  // again, so that its registers were free for the older taps
     bool sits_out = LAYER_WARPS < WARPS && settled(depth);
     const uint4* message = in.vectors(turn).input();
     const u32* own_x = in.vectors(turn).output(layer.x_word());

@@ -111,10 +111,7 @@ class _Ring:
         stage_bytes += 16 * (2 + R // H) * (16 * self.layer_warps if parts > 1 else 1)
         head_bytes = rings.inbox_bytes(S // 2) + rings.inbox_bytes(M // 2) + vectors_bytes(O, GROUP)
         stage_registers = STAGE_REGISTERS - TILE_COST * max(R // H + skip_tiles - 3, 0) - VERY_WIDE_COST * (R > 128)
-        if team == 1:
-            stage_registers -= WIDE_COST * (R > 64)
-        elif K <= 2 or R > 128:  # with more taps some releases of ptxas spill, unless VERY_WIDE_COST has left room
-            stage_registers += TEAM_BONUS
+        stage_registers += TEAM_BONUS if team > 1 else -WIDE_COST * (R > 64)
         stage_registers -= _share(list(self.stage.values())[:3], stage_registers)
         self.shared_bytes = max(
             _place(self.stage.values(), stage_registers, stage_bytes + 16, limits.shared_bytes),
