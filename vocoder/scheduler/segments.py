@@ -14,7 +14,6 @@ import numpy as np
 from vocoder.backend import copies
 from vocoder.intake.mels import Mel
 from vocoder.mel.analysis import band_edges
-from vocoder.mel.scales import to_log
 from vocoder.model import Model
 from vocoder.scheduler.utterance import SAMPLE_BYTES, SEGMENT, Utterance, all_segments
 
@@ -29,7 +28,7 @@ class Cutter:
     """The cuts depend on the mel and the model alone."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._hop = model, model.hop
+        self._hop = model.hop
         samples = max(_WARM_UP * model.sample_rate, sum(model.network.history_rows) * model.network.bands)
         self.warm_up = math.ceil(samples / model.hop)  # frames, as the next three are
         self.overlap = max(self.warm_up // 4, 1)  # on each side of a cut
@@ -100,14 +99,8 @@ class Cutter:
             yield cut
 
     def _levels(self, frames: np.ndarray) -> np.ndarray:
-        """The log of the low bands' sum, over each inner frame and its two neighbours."""
-        recipe, stats, values = self._model.recipe, self._model.stats, frames[:, : self._low_bins]
-        assert recipe is not None
-        if recipe.standardised and stats is not None:
-            values = values * stats[1, : self._low_bins] + stats[0, : self._low_bins]
-        logs = to_log(values, recipe)
-        bands = np.exp(logs.clip(-80, 80, out=logs), out=logs)
-        levels = np.log(np.einsum("ij->i", bands), dtype=np.float64)
+        """The sum of the low bands' values, over each inner frame and its two neighbours."""
+        levels = np.einsum("ij->i", frames[:, : self._low_bins])
         return levels[:-2] + levels[1:-1] + levels[2:]
 
 
