@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vocoder.mel.bands import SPEECH_DEVIATION, least_power, level, typical_logs
+from vocoder.mel.bands import SPEECH_DEVIATION, level, power_beyond, typical_logs
 from vocoder.mel.scales import from_log, silence
 from vocoder.model.recipe import Recipe
 from vocoder.model.recipes import RECIPES
@@ -30,7 +30,7 @@ class Evidence:
     totals: Any = 0.0  # of each bin, if the mel has statistics to compare them with
     squares: float = 0.0
     steps: float = 0.0  # the sum of the distances between neighbouring bins
-    power: float = 0.0  # of the loudest frame, where the recipe tells it
+    power: float = 0.0  # of the loudest frame, if the recipe tells it and it is too much
 
     def add(self, block: np.ndarray, least: float, most: float) -> None:
         """A finite block of frames, and its extremes."""
@@ -50,7 +50,7 @@ class Evidence:
             if stats is not None:
                 self.totals += np.einsum("ij->j", block.clip(-_HUGE, _HUGE)).astype(np.float64)
                 plain = block * stats[1] + stats[0]
-            self.power = max(self.power, float(least_power(plain, recipe).max()))
+            self.power = max(self.power, power_beyond(_MOST_POWER, plain, recipe))
 
     @property
     def mean(self) -> float:
@@ -95,7 +95,7 @@ def judge(
         impossible, suspect = _against_range(evidence, recipe.low, recipe.high, long)
     else:
         impossible, suspect = _against_logarithm(evidence, recipe, long)
-    too_loud = evidence.power > _MOST_POWER
+    too_loud = evidence.power > 0
     if not (impossible or too_loud or (suspect and not named)):
         return None
     where = ("in " if named else "in the model's recipe, ") + f"{recipe.name} ({scale_of(recipe)})"

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from vocoder.mel.analysis import band_edges, filterbank, prefilter, window
-from vocoder.mel.scales import to_log
+from vocoder.mel.scales import from_log, to_log
 from vocoder.model.recipe import Recipe
 
 # The mean of the tacotron2 recipe's values over recordings of many readers, by frequency, and their deviation.
@@ -63,24 +63,30 @@ def level(recipe: Recipe) -> float:
     return recipe.power * (_gain(recipe) - _REFERENCE_GAIN) + float(np.log(_shares(recipe)[1]).mean())
 
 
-def least_power(mel: np.ndarray, recipe: Recipe) -> np.ndarray:
-    """[frames]: about the least that audio with this mel can have. A full-scale square wave has 1.
+def power_beyond(limit: float, mel: np.ndarray, recipe: Recipe) -> float:
+    """About the least power that the audio of this mel's loudest frame can have, or 0 if that is within the limit.
 
-    Neighbouring bands are averaged first, so that a stray value counts for little.
+    A full-scale square wave has 1. Neighbouring bands are averaged first, so that a stray value counts for little.
     """
-    offsets = _power_offsets(recipe)
+    offsets, harmless = _power_terms(recipe, limit)
     groups = mel.T[: len(offsets) * _POOLED].reshape(len(offsets), _POOLED, len(mel))
     pooled = _POOLING @ groups  # a small product for each group, which BLAS does on this thread
-    return np.exp(np.minimum(to_log(pooled, recipe) * (2 / recipe.power) + offsets[:, None], 60)).sum(0)
+    if not np.count_nonzero(pooled > harmless):
+        return 0.0
+    power = float(np.exp(np.minimum(to_log(pooled, recipe) * (2 / recipe.power) + offsets, 60)).sum(0).max())
+    return power if power > limit else 0.0
 
 
 @functools.lru_cache(maxsize=32)
-def _power_offsets(recipe: Recipe) -> np.ndarray:
+def _power_terms(recipe: Recipe, limit: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each group of bands: the log of its power when they are 1, and their value at an equal part of the limit."""
     edges, count = band_edges(recipe), recipe.bins // _POOLED * (recipe.n_fft >= _SHORTEST_FFT)
     full_scale = typical_logs(recipe) / recipe.power - np.interp(edges[1:-1], _SPEECH_HERTZ, _SPEECH_LEVELS) + _NOISE
     widths = (edges[2:] - edges[:-2]) / _REFERENCE.sample_rate
     widths, full_scale = (values[: count * _POOLED].reshape(count, _POOLED) for values in (widths, full_scale))
-    return (np.log(widths.sum(1)) - 2 * full_scale.mean(1)).astype(np.float32)
+    offsets = (np.log(widths.sum(1)) - 2 * full_scale.mean(1))[:, None]
+    harmless = from_log((np.log(limit / max(count, 1)) - offsets) * recipe.power / 2, recipe)
+    return offsets.astype(np.float32), harmless.astype(np.float32)
 
 
 def peak_gain(recipe: Recipe) -> float:
