@@ -28,26 +28,22 @@ struct Layer {
   OlderTap older[K > 1 ? K - 1 : 1];
   Condition condition;
   float2 residual_bias[RESIDUAL_TILES];
+  float scale;
 
   // The first layer is sent its own x, and an h of zeros.
-  DEVICE float scale() const { return index ? RESIDUAL_SCALE : 1; }
-
   DEVICE void load(const Weights& weights, uint4* room) {
     size_t l = index, before = max(index - 1, 0);
+    scale = index ? RESIDUAL_SCALE : 1;
     newest.load(weights.taps + (l * K + K - 1) * 2 * H * R, tile, H / 16, room, part);
     folded.load(weights.folded + l * 2 * H * H, tile, H / 16, room, part);
     residual.load(weights.residual + before * R * H, tile * RESIDUAL_TILES, 1, room, part);
     condition.load(weights.condition + l * 2 * H * C, tile, H / 16, room, part);
 #pragma unroll
     for (int k = 0; k < K - 1; k++) older[k].load(weights.taps + (l * K + k) * 2 * H * R, tile, H / 16, room, part);
-    load_residual_bias(weights);
-  }
-
-  DEVICE void load_residual_bias(const Weights& weights) {
 #pragma unroll
     for (int i = 0; i < RESIDUAL_TILES; i++)
       residual_bias[i] =
-          index && !part ? pair_of(weights.residual_bias + (index - 1) * R, tile * RESIDUAL_TILES + i) : float2{};
+          index && !part ? pair_of(weights.residual_bias + before * R, tile * RESIDUAL_TILES + i) : float2{};
   }
 
   template <int WIDTH> DEVICE const uint4* own_columns(const void* vector) const {
@@ -61,8 +57,7 @@ struct Layer {
     for (int half = 0; half < 2; half++) {  // read from L1 each time, to leave the registers to the matrices
       float2 own = pair_of(launch.weights.gate_bias + (index * 2 + half) * H, tile);
       float2 carried = pair_of(launch.weights.folded_bias + (index * 2 + half) * H, tile);
-      float2 bias = {fmaf(scale(), carried.x, own.x), fmaf(scale(), carried.y, own.y)};
-      early[half] = Sums::of(part ? float2{} : bias);
+      early[half] = Sums::of(part ? float2{} : float2{fmaf(scale, carried.x, own.x), fmaf(scale, carried.y, own.y)});
     }
     bool live = ring.steps_left(turn, input_task()) > 0;
     int task = turn.first + (live ? input_task() : 0);
@@ -111,7 +106,7 @@ struct Layer {
 #pragma unroll
     for (int i = 0; i < 8; i++) {
       float sum = from_x[i / 4].at[i % 4] + from_h[i / 4].at[i % 4];
-      a[i / 4].at[i % 4] = RESIDUAL_SCALE != 1 ? fmaf(scale(), sum, early[i / 4].at[i % 4]) : sum;
+      a[i / 4].at[i % 4] = RESIDUAL_SCALE != 1 ? fmaf(scale, sum, early[i / 4].at[i % 4]) : sum;
     }
     if (PARTS > 1) join_parts(a, update);
 
@@ -123,7 +118,7 @@ struct Layer {
 #pragma unroll
       for (int i = 0; i < RESIDUAL_TILES; i++) {
         float2 before = unpack(own_x[which * Vectors<MESSAGE>::PITCH + 8 * i]), change = update[i].pair(which);
-        words.x[which][i] = pack((before.x + change.x) * scale(), (before.y + change.y) * scale());
+        words.x[which][i] = pack((before.x + change.x) * scale, (before.y + change.y) * scale);
       }
     }
     return words;

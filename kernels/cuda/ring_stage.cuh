@@ -149,14 +149,14 @@ struct StageBlock {
   // the whole team's result: in a cluster the team sends it to itself, and otherwise reads the next stage's mailbox.
   DEVICE bool team_turn(const Turn& turn) {
     // These are worked out again, or ptxas would keep what it derives from them in registers that the matrices need.
-    layer.index = stage = settled(stage), layer.tile = settled(layer.tile);
+    layer.index = stage = settled(stage), layer.tile = ring.block % TEAM * LAYER_TILES + settled(warp_index()) % LAYER_TILES;
     skips.first_tile = settled(skips.first_tile);
     if (PARTS > 1) layer.part = settled(layer.part);
+    layer.scale = stage ? RESIDUAL_SCALE : 1;
     Link<MESSAGE, MADE> team = ring.within_team(stage);
     team.expect(by_turns(turn));
     Sums early[2] = {};
     begin(turn, early);
-    layer.load_residual_bias(launch.weights);  // again, so that its registers were free for the older taps
     bool sits_out = LAYER_WARPS < WARPS && settled(depth);
     const uint4* message = in.vectors(turn).input();
     const u32* own_x = in.vectors(turn).output(layer.x_word());
