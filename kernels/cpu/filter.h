@@ -6,13 +6,17 @@
 // A filter keeps the sums of so many outputs in registers. So it may read and write as many past the signal's end.
 enum { RUN = 8 * LANES };
 
-// y[i] = the sum of taps[k] * x[i + k]. If they are `phased`, each tap is a vector, with a weight for each lane.
+enum { PHASES = 8 };  // the most bands that a network has
+
+// y[i] = the sum of taps[k] * x[i + k]. If they are `phased`, each tap is a row of weights that repeats every PHASES.
 INLINE void correlate(const float *taps, Int count, int phased, const float *x, float *y, Int length) {
   for (Int i = 0; i < length; i += RUN) {
     Vector sums[RUN / LANES] = {0};
     for (Int k = 0; k < count; k++) {
-      const Vector tap = phased ? load(taps + k * WIDEST) : splat(taps[k]);
-      UNROLLED for (int v = 0; v < RUN / LANES; v++) sums[v] = multiply_add(tap, load(x + i + k + v * LANES), sums[v]);
+      UNROLLED for (int v = 0; v < RUN / LANES; v++) {
+        const Vector tap = phased ? load(taps + k * WIDEST + v * LANES % PHASES) : splat(taps[k]);
+        sums[v] = multiply_add(tap, load(x + i + k + v * LANES), sums[v]);
+      }
     }
     UNROLLED for (int v = 0; v < RUN / LANES; v++) store(y + i + v * LANES, sums[v]);
   }

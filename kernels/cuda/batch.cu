@@ -266,6 +266,7 @@ DEVICE void dense(const Half* weights, const float* bias, Batch<WORDS>& in, Put 
 
 // Warp w draws task w of every group. Its lanes take turns at those tasks for what one thread can do.
 constexpr int LANES_A_TASK = 32 / GROUPS;
+static_assert(B <= LANES_A_TASK, "each band is drawn by a lane of its own");
 DEVICE int drawn_task() { return lane_index() % GROUPS * GROUP + warp_index(); }
 DEVICE int drawn_part() { return lane_index() / GROUPS; }
 

@@ -43,8 +43,8 @@ template <typename T> DEVICE void copy_as_block(T* to, const T* from, int count)
 
 // One utterance's state between launches. All zeros is the state before its first step.
 struct Slot {
-  u32 recent[12];  // the last E samples, oldest first, each XORed with its START sample
-  u32 sample[4];   // the last step's
+  u32 recent[24];  // the last E samples, oldest first, each XORed with its START sample
+  u32 sample[8];   // the last step's
   float emphasis, dc, unused[2];
   // The last step's values. The general kernel works in these; the others write only what dumps show.
   float conditioning[CONDITIONING];

@@ -28,7 +28,7 @@ def banded(bands, **changes):
     return tiny_model(**{"kind": "logistic", "B": bands, "O": 9 * bands, "E": bands} | changes)
 
 
-@pytest.mark.parametrize("bands", [2, 4])
+@pytest.mark.parametrize("bands", [2, 4, 8])
 def test_the_filter_bank_gives_back_what_it_split_but_for_the_ends(bands):
     decoder, audio = Decoder().for_bands(bands), np.random.default_rng(0).standard_normal(1001)
     found = decoder.decode(decoder.encode(audio))

@@ -84,7 +84,7 @@ def models(draw, kind, short=False):
     """Any network with the given kind of head. A `short` one has few layers and short histories, but any widths."""
     softmax = kind == "softmax"
     outputs = draw(st.sampled_from([7, 2, 70, 256] if softmax else [30, 2, 3, 69]))
-    bands = 1 if softmax else draw(st.sampled_from([4, 1, 2]))
+    bands = 1 if softmax else draw(st.sampled_from([4, 1, 2, 8]))
     input_taps = bands * draw(st.integers(1, 3))
     sample = st.integers(0, outputs - 1) if softmax else st.sampled_from([0.0, -0.4])
     start = tuple(draw(st.none() | sample) for _ in range(input_taps))

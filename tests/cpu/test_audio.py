@@ -22,6 +22,7 @@ DECODERS = {
     "mu-law scalars": ({"kind": "logistic"}, Decoder(mu=255, gain=2.0)),
     "one filtered band": ({"kind": "gaussian"}, Decoder(synthesis=np.array([[1, -0.5, 0.2]]))),
     "bands of one tap": ({"kind": "gaussian", "B": 2, "E": 2}, Decoder(synthesis=np.array([[1.0], [-2.0]]))),
+    "more bands than a vector has lanes": ({"kind": "gaussian", "B": 8, "E": 8, "O": 48}, Decoder()),
     "bands of odd taps": (
         {"kind": "gaussian", "B": 4, "E": 4, "O": 24},
         Decoder(synthesis=np.random.default_rng(0).normal(size=(4, 37)), mu=15, emphasis=-0.5, **MLSA),

@@ -90,6 +90,7 @@ PRIMED = {"E": 3, "start": (None, 2, 5), "priming": 4, "embedding_tanh": True, "
 LOGISTIC = {"kind": "logistic", "O": 30, "K": 3, "speakers": 3, "residual_scale": 0.5**0.5}
 BANDED = {"kind": "gaussian", "B": 4, "O": 60, "E": 8, "start": (None, 0.5, 0, 0, 0.1, 0.2, -0.3, 0.4), "priming": 2}
 TWO_BANDS = {"kind": "logistic", "B": 2, "O": 4, "E": 2}
+EIGHT_BANDS = {"kind": "gaussian", "B": 8, "O": 120, "E": 24}
 SHAPED = Decoder(mu=255, emphasis=0.5, mlsa=np.array([0.1, 0.4, -0.2], np.float32), mlsa_alpha=0.4)
 
 CASES = {
@@ -108,6 +109,8 @@ CASES = {
     "ring of teams with three groups": ring(small_model(L=1, H=64), 17, team=2, parts=2, cluster=4, clusters={4: 1}),
     "ring of teams in two parts": ring(small_model(L=2, R=100, H=40, **LOGISTIC), 2, team=2, parts=2, sms=6),
     "ring with bands": ring(small_model(K=3, **BANDED), 9, cluster=4, clusters={4: 1}),
+    "ring with eight bands": ring(small_model(L=2, **EIGHT_BANDS), 3, cluster=4, clusters={4: 1}),
+    "float ring with eight bands": float_ring(small_model(L=1, **EIGHT_BANDS), 1),
     "float ring with bands": float_ring(small_model(L=2, **BANDED), 2, depth=2, sms=3),
     "float ring in one cluster": float_ring(small_model(L=2, S=256, O=256, **PRIMED), 3, cluster=4, clusters={4: 1}),
     "float ring through L2": float_ring(with_every_stage(small_model(L=3, **LOGISTIC)), 3, depth=2, sms=8),
@@ -119,6 +122,8 @@ CASES = {
     "batch with mixtures": batch(small_model(L=2, R=70, H=70, S=300, C=0, **LOGISTIC), 9, groups=2),
     "batch of one layer": batch(small_model(L=1, K=1, O=256, C=96, unfolds=(3, 2)), 2, groups=4),
     "batch with bands": batch(small_model(L=2, **BANDED), 19, groups=3),
+    "batch with eight bands": batch(small_model(L=1, **EIGHT_BANDS), 26, groups=4),
+    "warpgroup with eight bands": warpgroup(small_model(L=1, **EIGHT_BANDS), 10),
     "warpgroup with bands": warpgroup(small_model(L=2, K=3, **BANDED), 11),
     "warpgroup with two bands": warpgroup(small_model(L=1, **TWO_BANDS), 10),
     "warpgroup of two blocks": warpgroup(small_model(L=4, S=256, M=200, O=256, C=80, **PRIMED), 67),
@@ -128,6 +133,7 @@ CASES = {
     "warpgroup of one layer": warpgroup(small_model(L=1, K=1, O=150), 2),
     "general in float32": general(with_every_stage(small_model(**PRIMED)), 2),
     "general with mixtures": general(small_model(L=2, R=260, C=0, **LOGISTIC), 2),
+    "general with eight bands": general(small_model(L=1, **EIGHT_BANDS), 1),
     "general with two bands": general(small_model(L=2, C=0, **TWO_BANDS), 2),
     "general in float16": general(small_model(L=2, K=9, cycle=1, kind="gaussian", O=6), 2, "float16"),
 }

@@ -78,8 +78,8 @@ class Storage:
         self.history_starts = (0, *itertools.accumulate((padded.K - 1) * dilation for dilation in self.dilations))
         self.history_rows = max(self.history_starts[-1], 1)
         state: list[tuple] = [
-            ("recent", "u4", 12),
-            ("sample", model.network.sample_dtype, 4),
+            ("recent", "u4", 24),
+            ("sample", model.network.sample_dtype, 8),
             ("filters", "f4", 4),
             ("conditioning", "f4", self.conditioning),
             ("input", "f4", (padded.L, padded.R)),

@@ -15,7 +15,7 @@ from vocoder.model.limits import check_choice, check_integer, check_number, chec
 LAYER_TENSORS = ("taps", "condition", "gate_bias", "speaker_bias", "residual", "residual_bias", "skip", "skip_bias")
 INPUT_TENSORS = ("embedding", "embedding_bias")
 HEAD_TENSORS = ("hidden", "hidden_bias", "output", "output_bias")
-BANDS = (1, 2, 4)
+BANDS = (1, 2, 4, 8)
 _MATRICES = ("condition", "residual", "skip", "hidden", "output")
 
 
