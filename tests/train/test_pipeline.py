@@ -18,6 +18,8 @@ from vocoder.mel.analysis import make_mel, mel_for
 from vocoder.model.load import load_model
 from vocoder.model.recipes import RECIPES, find_recipe
 from vocoder.train import run
+from vocoder.train.refitting import with_recipe
+from vocoder.train.untrained import untrained_model
 
 BIGVGAN = ("--recipe", "bigvgan", *SMALL)
 
@@ -220,10 +222,30 @@ def test_a_model_tuned_to_another_rate_hop_or_bands_keeps_its_network_and_condit
     old, new, wanted = load_model(), load_model(tmp_path / "tuned"), find_recipe(recipe)
     assert (new.sample_rate, new.hop, new.bins, new.match_mel) == (wanted.sample_rate, wanted.hop, wanted.bins, True)
     assert (new.network.taps == old.network.taps).all()
-    # The same samples, played at each model's own rate.
+    # The same samples, played at four for each of a model's steps.
     noise = np.convolve(np.random.default_rng(0).normal(0, 0.01, 40_000), 0.9 ** np.arange(40))
-    means = [condition(model, mel_for(model, noise, model.sample_rate).T).mean(0) for model in (old, new)]
-    assert np.corrcoef(*means)[0, 1] > 0.7
+    mels = {model: mel_for(model, noise, 4 * model.sample_rate // model.network.bands) for model in (old, new)}
+    assert np.corrcoef(*(condition(model, mel.T).mean(0) for model, mel in mels.items()))[0, 1] > 0.7
+
+
+def test_at_twice_the_rate_a_voice_gains_four_bands_and_speaks_before_it_is_tuned():
+    old, pitch = load_model("voice-24k"), 110
+    new = with_recipe(old, RECIPES["bigvgan-44k"], None)
+    assert (old.network.bands, new.network.bands, untrained_model(new.recipe).network.bands) == (4, 8, 8)
+    with Vocoder.load(new, device="cpu", match_mel=False) as voice:
+        audio = voice.synthesize(voice.mel(hum(0.5, 44_100, pitch), 44_100))[4410:]
+    power, hertz = np.abs(np.fft.rfft(audio * np.hanning(len(audio)))) ** 2, np.fft.rfftfreq(len(audio), 1 / 44_100)
+    from_a_harmonic = np.abs((hertz + pitch / 2) % pitch - pitch / 2)
+    assert power[from_a_harmonic < pitch / 10].sum() > 0.8 * power.sum()  # noise would give a fifth
+
+
+@pytest.mark.parametrize(("recipe", "heard"), [("bigvgan-44k", 3), ("bigvgan", 3), ("speecht5", 4)])
+def test_a_network_is_deaf_to_bands_that_its_recordings_leave_mostly_empty(tmp_path, recipe, heard):
+    (tmp_path / "wavs").mkdir()
+    soundfile.write(tmp_path / "wavs/noise.wav", np.random.default_rng(0).normal(0, 0.1, 18_500), 18_500)
+    train(tmp_path / "wavs", tmp_path / "model", *SMALL, "--recipe", recipe, "--steps", 2)
+    network = load_model(tmp_path / "model").network
+    assert network.embedding.any((1, 2)).tolist() == [band < heard for band in range(network.bands)]
 
 
 def test_a_foreign_conditioner_that_cannot_make_the_new_hop_is_replaced(recordings, tmp_path):

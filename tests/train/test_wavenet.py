@@ -38,7 +38,6 @@ def shaken_voice(shape="voice"):
     with torch.no_grad():
         for weight in net.parameters():
             weight += weight.requires_grad * 0.1 * torch.randn(weight.shape, generator=generator)
-        net.embedding *= net.audible  # training gives the other rows no gradient
     return net
 
 

@@ -37,6 +37,17 @@ def guessed_bands(model: Model) -> np.ndarray:
     return np.arange(bands) / bands * model.sample_rate / 2 >= recipe_of(model).fmax
 
 
+def heard_bands(model: Model, top: float) -> np.ndarray:
+    """[B]: the bands whose past the network hears, when its recordings end at `top` Hz.
+
+    Nothing holds the level of a guessed band, so it would follow its own past into silence or a hiss. A band that is
+    mostly empty can be predicted so closely that the network's own small errors run away, and spoil the other bands.
+    """
+    bands = model.network.bands
+    middles = (np.arange(bands) + 0.5) / bands * model.sample_rate / 2
+    return ~guessed_bands(model) & (middles <= max(top, middles[0]))
+
+
 def narrowness(cutoffs: np.ndarray, band: float) -> np.ndarray:
     """From 0, which synthesis asks for, to 1. It is continuous because a slowed copy lacks only a little."""
     return np.interp(cutoffs / band, (WHOLLY_NARROW, 1), (1, 0))

@@ -11,7 +11,7 @@ from vocoder.train.wavenet import WaveNet
 UNSCORED = 16  # the first 1/16 of a segment has too little history to learn from
 # The ear follows the waveform of the lowest band, and little but the level of the highest. A small network that weighs
 # them equally sounds worse.
-BAND_WEIGHTS = {1: (1.0,), 2: (0.85, 0.15), 4: (0.6, 0.24, 0.08, 0.08)}
+BAND_WEIGHTS = {1: (1.0,), 2: (0.85, 0.15), 4: (0.6, 0.24, 0.08, 0.08), 8: (0.6, 0.24, 0.05, 0.03, *[0.02] * 4)}
 
 
 def loss_of(net: WaveNet, mel: Tensor, samples: Tensor, heard: Tensor, temperature: Tensor, narrow: Tensor) -> Tensor:

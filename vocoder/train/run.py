@@ -18,7 +18,7 @@ from vocoder.train.checkpoint import Checkpoint, Progress
 from vocoder.train.corpus import Corpus, load_corpora
 from vocoder.train.recordings import Recording
 from vocoder.train.trainer import Trainer
-from vocoder.train.wavenet import WaveNet
+from vocoder.train.wavenet import WaveNet, check_trainable
 
 WARM_UP_STEPS = 300
 DECAY_SHARE = 0.7  # the rate falls linearly over this last part of the budget
@@ -84,8 +84,9 @@ class Run:
         saved, self.progress = self._checkpoint.claim(settings.overwrite)
         device = _choose_device(settings.device)
         gpu = device.type == "cuda"
-        net = WaveNet(origin).to(device)
+        check_trainable(origin)
         corpus, held_out = load_corpora(*read(), origin, device)
+        net = WaveNet(origin, corpus.band).to(device)
         say(f"Read {corpus.files} files, {corpus.seconds / 60:.1f} minutes. Preparing to train on {device}")
         size = settings.batch or (16 * origin.network.bands if gpu else 2)
         self._sample_rate = origin.sample_rate

@@ -18,6 +18,7 @@ COMPONENTS = 5  # of a band's mixture
 MIXTURE = Sampler("gaussian", log_scale_floor=-6.0, low=-32.0, high=32.0)  # for samples whose deviation is near 1
 # Conditioning vectors a frame, with those between them interpolated. The first that divides its steps is taken.
 KNOTS = (4, 5, 3, 6, 7, 2, 1)
+EIGHT_BANDS_FROM = 32_000  # Hz
 
 
 class Design(NamedTuple):
@@ -28,12 +29,12 @@ class Design(NamedTuple):
     conditioning: int
     taps: int
     cycle: int  # layers after which the dilations start again
-    bands: int  # under an envelope, or as many of them as divide the hop; 0 for eight-bit audio
+    banded: bool  # it makes bands under an envelope, rather than eight-bit audio
 
 
 DESIGNS = {
-    "voice": Design(layers=12, residual=64, skip=128, width=384, conditioning=64, taps=3, cycle=6, bands=4),
-    "nv-large": Design(layers=20, residual=64, skip=256, width=320, conditioning=80, taps=2, cycle=10, bands=0),
+    "voice": Design(layers=12, residual=64, skip=128, width=384, conditioning=64, taps=3, cycle=6, banded=True),
+    "nv-large": Design(layers=20, residual=64, skip=256, width=320, conditioning=80, taps=2, cycle=10, banded=False),
 }
 
 
@@ -53,9 +54,9 @@ def untrained_model(
         check_integer(f"--{name}", size, 1, limits.MAX_LAYERS if name == "layers" else limits.MAX_WIDTH)
     design, rng = DESIGNS[shape]._replace(**sizes), np.random.default_rng(seed)
     L, K, R, S, C = design.layers, design.taps, design.residual, design.skip, design.conditioning
-    bands = math.gcd(design.bands or 1, recipe.hop)
+    bands = bands_for(recipe) if design.banded else 1
     conditioner = untrained_conditioner(recipe, recipe.hop // bands, design.width, C, rng)
-    ends = _mixture_ends(bands, R, rng) if design.bands else _softmax_ends(R, rng)
+    ends = _mixture_ends(bands, R, rng) if design.banded else _softmax_ends(R, rng)
     network = Network(
         dilations=tuple(2 ** (layer % design.cycle) for layer in range(L)),
         taps=_draw(rng, (L, K, 2 * R, R), (K * R + C) ** -0.5),
@@ -69,8 +70,8 @@ def untrained_model(
     model = Model(
         network=network,
         conditioner=conditioner,
-        decoder=Decoder() if design.bands else Decoder(table=mu_law_table(CLASSES), emphasis=0.85),
-        envelope=smooth_envelope(recipe) if design.bands else None,
+        decoder=Decoder() if design.banded else Decoder(table=mu_law_table(CLASSES), emphasis=0.85),
+        envelope=smooth_envelope(recipe) if design.banded else None,
         sample_rate=recipe.sample_rate,
         recipe=recipe,
         stats=stats,
@@ -98,6 +99,11 @@ def untrained_conditioner(
         interpolation(steps // knots, outputs),
     )
     return Conditioner(stages)
+
+
+def bands_for(recipe: Recipe) -> int:
+    """So that there are about 6,000 steps a second, at which the network reaches back over a low voice's period."""
+    return math.gcd(8 if recipe.sample_rate >= EIGHT_BANDS_FROM else 4, recipe.hop)
 
 
 def knots_for(steps: int) -> int:

@@ -15,7 +15,7 @@ from torch.nn import functional
 from vocoder.errors import InputError, require
 from vocoder.mel.bands import level
 from vocoder.model import Model, Recipe, Stage
-from vocoder.train.bandwidth import guessed_bands
+from vocoder.train.bandwidth import heard_bands
 
 
 def mel_scale(recipe: Recipe) -> tuple[float, float]:
@@ -78,9 +78,9 @@ class Convolution(nn.Module):
 
 
 class WaveNet(nn.Module):
-    """A model with speakers becomes one of its first speaker alone."""
+    """A model with speakers becomes one of its first speaker alone. `top` is where its recordings end, in Hz."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, top: float = math.inf) -> None:
         super().__init__()
         check_trainable(model)
         assert model.conditioner is not None and model.recipe is not None and model.network.condition is not None
@@ -101,10 +101,8 @@ class WaveNet(nn.Module):
         self.narrow_bias = _parameter(np.zeros(first.outputs))
 
         speaker_bias = 0 if network.speaker_bias is None else network.speaker_bias[:, 0].astype(np.float32)
-        # The network is deaf to a band that it guesses. Nothing holds that band's level, so it would follow its own
-        # past into silence or a hiss.
-        self.audible = _parameter(~np.resize(guessed_bands(model), self.E)[:, None, None]).requires_grad_(False)
-        self.embedding = _parameter(network.embedding * self.audible.numpy())
+        self.audible = _parameter(np.resize(heard_bands(model, top), self.E)[:, None, None]).requires_grad_(False)
+        self.embedding = _parameter(network.embedding)
         self.embedding_bias = _parameter(network.embedding_bias).requires_grad_(False)  # other biases do its work
         self.gate = _parameter(np.concatenate([*network.taps.swapaxes(0, 1), network.condition], -1))
         self.gate_bias = _parameter(network.gate_bias + speaker_bias)
@@ -167,12 +165,12 @@ class WaveNet(nn.Module):
         gate, skip_bias = _half(self.gate), np.zeros((L, S), np.float16)
         skip_bias[0] = _half(self.skip_bias)
         unchanged_layout = (
-            "embedding", "embedding_bias", "gate_bias", "residual", "residual_bias",
-            "hidden", "hidden_bias", "output", "output_bias",
+            "embedding_bias", "gate_bias", "residual", "residual_bias", "hidden", "hidden_bias", "output", "output_bias"
         )  # fmt: skip
         tensors: dict[str, Any] = {name: _half(getattr(self, name)) for name in unchanged_layout}
         network = dataclasses.replace(
             model.network,
+            embedding=_half(self.embedding * self.audible),
             taps=gate[..., : K * R].reshape(L, 2 * H, K, R).swapaxes(1, 2).copy(),
             condition=gate[..., K * R :].copy(),
             speaker_bias=None,
