@@ -19,7 +19,8 @@ from vocoder.vocoder import Vocoder
 
 Made = TypeVar("Made")
 # Threads. Compression runs outside the GIL. Plain files are mostly short calls, over which more threads would fight.
-_COMPRESSING_WRITERS, _PLAIN_WRITERS = 8, 2
+_COMPRESSING_WRITERS, _PLAIN_WRITERS = 8, 3
+_MOST_UNWRITTEN = 1 << 25  # bytes, which keep the writers busy while this thread gives the engine its next mels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,8 @@ def write_each(
     done: Callable[[str], object],
 ) -> None:
     """The thread that writes a file tells `done`. Signals reach no such thread, so no finished file goes untold."""
-    pending, telling = deque[tuple[Job, Future[None]]](), threading.Lock()
+    pending, telling = deque[tuple[Job, Future[None], int]](), threading.Lock()
+    threads, unwritten = _COMPRESSING_WRITERS if writing.suffixes[0] in (".flac", ".ogg") else _PLAIN_WRITERS, 0
 
     def finish(job: Job, result: np.ndarray | VocoderError) -> None:
         if isinstance(result, VocoderError):
@@ -79,15 +81,18 @@ def write_each(
         with telling:
             done(job.target)
 
-    def settle(most_left: int) -> None:
-        while pending and (len(pending) > most_left or pending[0][1].done()):
-            job, outcome = pending.popleft()
-            with tally.catching(job):
-                outcome.result()
+    def settle_oldest() -> int:
+        job, outcome, size = pending.popleft()
+        with tally.catching(job):
+            outcome.result()
+        return size
 
-    threads = _COMPRESSING_WRITERS if writing.suffixes[0] in (".flac", ".ogg") else _PLAIN_WRITERS
     with ThreadPoolExecutor(threads) as writers:
         for job, result in results:
-            pending.append((job, writers.submit(finish, job, result)))
-            settle(2 * threads)
-        settle(0)
+            size = result.nbytes if isinstance(result, np.ndarray) else 0
+            pending.append((job, writers.submit(finish, job, result), size))
+            unwritten += size
+            while pending and (pending[0][1].done() or (unwritten > _MOST_UNWRITTEN and len(pending) > threads)):
+                unwritten -= settle_oldest()
+        while pending:
+            settle_oldest()
