@@ -48,7 +48,8 @@ class Scheduler:
         """However the block ends, the call's work stops and its slots are freed."""
         call = Call(self.timing, **options)
         try:
-            self.submit(call, ())
+            self._calls.add(call)
+            self.check()
             yield call
         finally:
             self.cancel(call)
