@@ -17,6 +17,7 @@ from vocoder.backend.int8_reference import Int8Reference
 from vocoder.errors import require
 from vocoder.model import Model
 from vocoder.model.load import load_model
+from vocoder.results import make_room
 from vocoder.scheduler.engine import Engine
 from vocoder.train.recordings import Recording, read_recordings
 
@@ -105,6 +106,7 @@ def main() -> None:
     args = parser.parse_args()
     try:
         require(not args.output.exists(), f"{args.output} exists; give -o a new name")
+        make_room(args.output, set())
         model = load_model(args.model)
         require(not (reason := model.why_not_analysable()), f"this model cannot be measured on speech: {reason}")
         recordings = [each for each in read_recordings(args.folder) if each.seconds >= SECONDS]

@@ -210,7 +210,7 @@ def test_a_streams_first_audio_needs_one_frame_and_the_lookahead():
 @pytest.mark.gpu
 def test_ten_minutes_take_the_device_memory_of_one():
     torch = pytest.importorskip("torch")
-    with Vocoder.load(SPEAKING, device="cuda") as voice:
+    with Vocoder.load(device="cuda") as voice:
         free = []
         for repeats in (27, 270):
             voice.synthesize(np.tile(SENTENCE, repeats))
