@@ -47,7 +47,7 @@ def with_recipe(model: Model, recipe: Recipe, stats: np.ndarray | None) -> Model
 def _with_bands_doubled(network: Network) -> Network:
     """The new ones begin as noise that the network does not hear."""
     bands, width = network.bands, network.shape.R
-    embedding, start = network.embedding.reshape(-1, bands, width), np.reshape(network.start, (-1, bands))
+    embedding, start = network.embedding.reshape(-1, bands, width), np.array(network.start, object).reshape(-1, bands)
     return replace(
         network,
         bands=2 * bands,

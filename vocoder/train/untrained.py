@@ -44,7 +44,7 @@ def untrained_model(
     *,
     shape: str = "voice",
     seed: int = 0,
-    **sizes: int,
+    **sizes: Any,
 ) -> Model:
     """In the shape of the shipped voice of that name, but for any `sizes` of its `Design`.
 
