@@ -32,7 +32,7 @@ DEVICE void record(const Ring& ring, const Turn& turn, int first_layer, Vectors<
     float* to = at < R / 2 ? slot.input[layer] + 2 * at : slot.gated[layer] + 2 * at - R;
     *(float2*)to = unpack(made[depth][own][at]);
   }
-  for (int i = lane; ring.block == 0 && i < CONDITIONING; i += 32)
+  for (int i = lane; first_layer == 0 && i < CONDITIONING; i += 32)
     slot.conditioning[i] = to_float(launch.conditioning_at(task, turn.t)[i]);
 }
 
@@ -149,10 +149,10 @@ struct StageBlock {
   // the whole team's result: in a cluster the team sends it to itself, and otherwise reads the next stage's mailbox.
   DEVICE bool team_turn(const Turn& turn) {
     // These are worked out again, or ptxas would keep what it derives from them in registers that the matrices need.
-    layer.index = stage = settled(stage), layer.tile = ring.block % TEAM * LAYER_TILES + settled(warp_index()) % LAYER_TILES;
-    skips.first_tile = settled(skips.first_tile);
+    // No register is spare, so small changes here can cause a spill or cost 4%. Time `r9y9-128` after any.
+    skips.first_tile = settled(skips.first_tile), layer.tile = settled(layer.tile);
+    layer.index = stage = settled(stage);
     if (PARTS > 1) layer.part = settled(layer.part);
-    layer.scale = stage ? RESIDUAL_SCALE : 1;
     Link<MESSAGE, MADE> team = ring.within_team(stage);
     team.expect(by_turns(turn));
     Sums early[2] = {};
