@@ -18,8 +18,8 @@ from vocoder.backend.threads import in_background
 
 _ADDRESSES = 1 << 49  # times an item's size, this must fit in 63 bits
 _LARGEST_ITEM = 1 << 10  # NumPy releases the GIL only to copy over 500 items, so a block must hold more than that
-_BLOCK_BYTES = 1 << 20  # NumPy copies through a temporary array, which at this size stays in the cache and is reused
-_BLOCKS_A_THREAD, _MOST_THREADS = 8, 8  # one thread cannot take the page faults of new results as fast as a GPU speaks
+_BLOCK_BYTES = 1 << 22  # NumPy copies through a temporary array of this size, and waits for the GIL after each
+_BLOCKS_A_THREAD, _MOST_THREADS = 2, 8  # one thread cannot take the page faults of new results as fast as a GPU speaks
 
 
 def address_of(array: np.ndarray) -> int:

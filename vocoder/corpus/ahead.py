@@ -9,7 +9,7 @@ from vocoder.corpus.targets import Job
 from vocoder.intake.mels import Mel
 
 # The values that may wait. CUDA takes a second to start, in which hours of speech can be read.
-_WHILE_CUDA_STARTS, _FOR_EACH_SLOT = 1 << 26, 1 << 12
+_MOST_VALUES, _FOR_EACH_SLOT = 1 << 26, 1 << 15
 
 
 class ReadAhead:
@@ -20,7 +20,7 @@ class ReadAhead:
 
     def __init__(self, work: Iterator[tuple[Job, Mel]], bins: int, *, may_use_gpu: bool) -> None:
         self._bins, self._read = bins, deque[tuple[Job, Mel]]()
-        self._values, self._most_values = 0, _WHILE_CUDA_STARTS if may_use_gpu else 1
+        self._values, self._most_values = 0, _MOST_VALUES if may_use_gpu else 1
         self._changed, self._ended = threading.Condition(), False
         self._reader = in_background("reader", self._read_all, work)
 
@@ -28,7 +28,7 @@ class ReadAhead:
         """The mels in order, once an engine of so many slots is open."""
         while True:
             with self._changed:
-                self._most_values = slots * _FOR_EACH_SLOT
+                self._most_values = min(slots * _FOR_EACH_SLOT, _MOST_VALUES)
                 self._changed.wait_for(lambda: self._read or self._ended)
                 if not self._read:
                     break

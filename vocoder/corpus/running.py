@@ -18,8 +18,8 @@ from vocoder.results import claim, make_room
 from vocoder.vocoder import Vocoder
 
 Made = TypeVar("Made")
-# Threads. Compression runs outside the GIL. Plain files are mostly short calls, over which more threads would fight.
-_COMPRESSING_WRITERS, _PLAIN_WRITERS = 8, 3
+# Threads. Compression runs outside the GIL. Plain files are mostly short calls, over which two threads would fight.
+_COMPRESSING_WRITERS, _PLAIN_WRITERS = 8, 1
 _MOST_UNWRITTEN = 1 << 25  # bytes, which keep the writers busy while this thread gives the engine its next mels
 
 
