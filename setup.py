@@ -1,4 +1,4 @@
-"""What setup.cfg cannot say: the CPU kernel, and a list of packages that is found, not written."""
+"""What setup.cfg cannot say: the modules in C, and a list of packages that is found, not written."""
 
 import os
 import sysconfig
@@ -30,21 +30,25 @@ class BuildKernel(build_ext):
             raise CompileError(f"{error}\n\n{CURE}") from error
 
 
-kernel = Extension(
-    "vocoder.cpu._kernel",
-    sources=sorted(glob("kernels/cpu/*.c")),
-    depends=sorted(glob("kernels/cpu/*.h")),
-    # A compiler left to fuse products and sums may fuse them differently for each batch size.
-    extra_compile_args=["-std=c11", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"],
-    extra_link_args=["-pthread"],
-    libraries=["m"],
-    define_macros=[("Py_LIMITED_API", "0x030A0000")] if STABLE_ABI else [],
-    py_limited_api=STABLE_ABI,
-)
+def extension(name: str, folder: str) -> Extension:
+    return Extension(
+        name,
+        sources=sorted(glob(f"{folder}/*.c")),
+        depends=sorted(glob(f"{folder}/*.h")),
+        # A compiler left to fuse products and sums may fuse them differently for each batch size.
+        extra_compile_args=["-std=c11", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"],
+        extra_link_args=["-pthread"],
+        libraries=["m"],
+        define_macros=[("Py_LIMITED_API", "0x030A0000")] if STABLE_ABI else [],
+        py_limited_api=STABLE_ABI,
+    )
+
+
+EXTENSIONS = [extension("vocoder.cpu._kernel", "kernels/cpu"), extension("vocoder._host", "kernels/host")]
 
 setup(
     packages=[*find_packages(include=["vocoder", "vocoder.*"]), "vocoder.kernels", "vocoder.weights"],
-    ext_modules=[kernel] if WITH_KERNEL else [],
+    ext_modules=EXTENSIONS if WITH_KERNEL else [],
     cmdclass={"build_ext": BuildKernel},
     options={"bdist_wheel": {"py_limited_api": "cp310"}} if STABLE_ABI else {},
 )

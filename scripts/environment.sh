@@ -37,8 +37,10 @@ install_cuda_if_possible() {
 
 # Changes whenever an install would give something else.
 fingerprint() {
-  { echo "$root" "${VOCODER_NO_KERNEL:-}"; cat "$root"/{setup.cfg,setup.py,pyproject.toml} "$root"/kernels/cpu/*; } | cksum
+  echo "$root" "${VOCODER_NO_KERNEL:-}"
+  cat "$root"/{setup.cfg,setup.py,pyproject.toml} "$root"/kernels/{cpu,host}/* | cksum
   compgen -G "$root/vocoder/cpu/_kernel*.so" || true
+  compgen -G "$root/vocoder/_host*.so" || true
 }
 
 # set_up NAME COMMAND: runs the command that installs NAME's packages, unless nothing has changed since it last ran.

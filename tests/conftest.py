@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.shared import shared_folder
+from vocoder import native
 from vocoder.backend.cores import usable_cores
 from vocoder.cuda.presence import gpu_present
 
@@ -24,6 +25,14 @@ def pytest_xdist_auto_num_workers():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpu_present():
         pytest.skip("needs an NVIDIA GPU, and this machine has none")
+
+
+@pytest.fixture(params=["native", "pure"])
+def either_build(request, monkeypatch):
+    """With the module that is built from kernels/host, and as in a pure wheel."""
+    assert native.host
+    if request.param == "pure":
+        monkeypatch.setattr(native, "host", None)
 
 
 @pytest.fixture(scope="session")

@@ -21,14 +21,14 @@ LAYERS = [
     "formats",
     "audio",
     "model",
-    "arrays files",
-    "errors",
+    "arrays files native",
+    "_host errors",
 ]
 DEPTHS = {name: depth for depth, row in enumerate(LAYERS) for name in row.split()}
 
 
 def part_of(path):
-    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+    return path.relative_to(PACKAGE).parts[0].partition(".")[0]
 
 
 def imported_names(path):
@@ -47,7 +47,7 @@ def imported_parts(path):
 
 
 def test_every_module_has_a_layer():
-    assert {part_of(path) for path in PACKAGE.rglob("*.py")} == set(DEPTHS)
+    assert {part_of(path) for pattern in ("*.py", "*.pyi") for path in PACKAGE.rglob(pattern)} == set(DEPTHS)
 
 
 def test_no_import_points_upward_or_sideways():

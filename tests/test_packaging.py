@@ -83,6 +83,7 @@ def test_one_wheel_serves_every_python_and_holds_all_that_runs(installed):
 def test_the_wheel_speaks_on_its_own_kernel_without_torch_or_pycuda(installed):
     said = synth(installed)
     assert f"'vocoder.cpu._kernel' loaded from '{installed}/site/" in said
+    assert f"'vocoder._host' loaded from '{installed}/site/" in said
     assert "CPU kernel" not in said
     assert "import 'numpy'" in said
     assert "import 'torch'" not in said and "import 'pycuda'" not in said

@@ -30,8 +30,8 @@ def voice(vocoder):
 
 
 def test_parallel_files_are_those_of_the_parallel_call(vocoder, voice, monkeypatch):
-    seams = []
-    monkeypatch.setattr(segments, "seams", lambda *takes, join=segments.seams: seams.extend(takes[0]) or join(*takes))
+    seams, make = [], segments.make_seams
+    monkeypatch.setattr(segments, "make_seams", lambda earlier, *rest: seams.extend(earlier) or make(earlier, *rest))
     assert vocoder("synth", "in", "--parallel", "--seed", 3, *ON_CPU).errors == []
     assert len(seams) >= 3
     for path in LENGTHS:

@@ -11,7 +11,7 @@ MEL = [0] * 5  # only its length counts
 
 
 def test_it_reads_far_ahead_until_it_is_used_and_then_a_little(monkeypatch):
-    monkeypatch.setattr(ahead, "_WHILE_CUDA_STARTS", 200)
+    monkeypatch.setattr(ahead, "_MOST_VALUES", 200)
     monkeypatch.setattr(ahead, "_FOR_EACH_SLOT", 10)
     read = []
 

@@ -20,7 +20,7 @@ class Compiler(NamedTuple):
     flags: str
 
     def compile(self, source, *options):
-        headers = [header.read_bytes() for header in sorted(SOURCES.glob("*.h"))]
+        headers = [header.read_bytes() for header in sorted({*SOURCES.glob("*.h"), *source.parent.glob("*.h")})]
         return self._build(source.stem + ".o", [source], headers, "-c", *options)
 
     def link(self, name, objects, *options):

@@ -35,6 +35,23 @@ with vocoder.Vocoder.load(device="cpu", threads=2) as voice:
     voice.synthesize_batch([numpy.full((80, 3), -5.0)] * 2)
     assert voice.engine.cpu_kernel
 """
+USE_THE_HOSTS_LIBRARY = """
+import importlib.util, sys
+import tests.conftest, vocoder.native
+
+vocoder.native.host = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_host", sys.argv[1]))
+from tests.backend.test_copies import test_runs_go_to_their_places_and_come_back as copies
+from tests.intake.test_summary import test_the_summary_in_c_is_the_references as summaries
+from tests.scheduler.test_parallel import test_the_seams_in_c_are_the_references as seams
+
+copies(), summaries(), seams()
+"""
+
+
+def run_sanitized(script, library):
+    runtime = subprocess.check_output([compilers.ADDRESS.command, "-print-file-name=libasan.so"], text=True).strip()
+    environment = os.environ | SANITIZER_OPTIONS | {"LD_PRELOAD": runtime}
+    subprocess.run([sys.executable, "-c", script, library], cwd=Path(__file__).parents[2], env=environment, check=True)
 
 
 def device_opened():
@@ -113,7 +130,11 @@ def test_the_python_module_is_clean_under_the_sanitizers():
     """The other tests run the sanitized kernel as a program, which leaves module.c out."""
     compiler = compilers.ADDRESS
     module = compiler.compile(compilers.SOURCES / "module.c", "-I", sysconfig.get_path("include"))
-    library = compiler.link("_kernel.so", [module, *compiler.kernel_objects()], "-shared")
-    runtime = subprocess.check_output([compiler.command, "-print-file-name=libasan.so"], text=True).strip()
-    environment = os.environ | SANITIZER_OPTIONS | {"LD_PRELOAD": runtime}
-    subprocess.run([sys.executable, "-c", SPEAK_WITH_LIBRARY, library], env=environment, check=True)
+    run_sanitized(SPEAK_WITH_LIBRARY, compiler.link("_kernel.so", [module, *compiler.kernel_objects()], "-shared"))
+
+
+@pytest.mark.usefixtures("asan")
+def test_the_hosts_module_is_clean_under_the_sanitizers():
+    compiler, sources = compilers.ADDRESS, sorted(compilers.SOURCES.with_name("host").glob("*.c"))
+    objects = [compiler.compile(source, "-I", sysconfig.get_path("include")) for source in sources]
+    run_sanitized(USE_THE_HOSTS_LIBRARY, compiler.link("_host.so", objects, "-shared"))

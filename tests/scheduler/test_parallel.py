@@ -11,8 +11,10 @@ from vocoder.backend.options import Sampling
 from vocoder.backend.timing import Timing
 from vocoder.intake.mels import Mel
 from vocoder.model.recipes import RECIPES
+from vocoder.native import address_of
 from vocoder.scheduler import batch, segments
-from vocoder.scheduler.segments import Cutter, seams
+from vocoder.scheduler.seams import make_seams, seams
+from vocoder.scheduler.segments import Cutter
 from vocoder.scheduler.utterance import Call, Utterance
 
 MODELS = [tiny_model(), with_margin(tiny_model(priming=5, kind="logistic", O=6), 2), tiny_model(C=0)]
@@ -81,6 +83,7 @@ def test_cuts_fall_where_the_low_bands_are_quietest(monkeypatch):
         assert list(Cutter(SPEAKING).cuts(Mel(SPEAKING, mel, recipe="tacotron2"))) == pauses
 
 
+@pytest.mark.usefixtures("either_build")
 @pytest.mark.parametrize("model", [SPEAKING, dataclasses.replace(SPEAKING, recipe=None)], ids=["a mel", "no mel"])
 @given(frames=st.integers(73, 400))
 def test_segments_cover_the_mel_and_each_seam_passes_from_one_to_the_next(model, frames):
@@ -103,3 +106,12 @@ def test_a_seam_lies_where_the_takes_agree():
     later = -earlier
     later[0, 640:896], later[1, 64:320] = earlier[0, 640:896], earlier[1, 64:320]
     assert np.array_equal(seams(earlier, later), np.where(np.arange(1024) < [[768], [192]], earlier, later))
+
+
+@given(length=st.integers(2, 300) | st.just(1024), seed=st.integers(0, 99))
+def test_the_seams_in_c_are_the_references(length, seed):
+    earlier, later = np.random.default_rng(seed).standard_normal((2, 3, length + 2), np.float32)
+    wanted = earlier.copy()
+    wanted[:, 1:-1] = seams(earlier[:, 1:-1], later[:, 1:-1])
+    make_seams(*([address_of(row[1:]) for row in version] for version in (earlier, later)), length)
+    np.testing.assert_allclose(earlier, wanted, atol=1e-6)

@@ -8,6 +8,7 @@ import numpy as np
 from vocoder.backend.interface import Backend, Buffer, Outcome, Round
 from vocoder.bench.playback import mel_pieces, playback
 from vocoder.bench.speed import RUNS, corpus_mels, speaking_seconds, timed
+from vocoder.cuda.backend import LONGEST_WINDOW
 from vocoder.intake.arrays import BINS_FIRST
 from vocoder.model import Model
 from vocoder.scheduler.engine import Engine
@@ -15,6 +16,7 @@ from vocoder.vocoder import Vocoder
 
 CORPUS_MELS = 1500  # by default
 BATCH_SECONDS, LIVE_SECONDS = 2, 10  # of audio in each utterance
+_ROUND_STEPS = 1 << 22  # of all its tasks, which is what fits a GPU's pinned memory with the default voice
 
 
 class InstantBackend(Backend):
@@ -23,11 +25,11 @@ class InstantBackend(Backend):
     device, precision, description = "cpu", "float32", "a backend that takes no time"
 
     def __init__(self, model: Model, slots: int) -> None:
-        self.model, self.slots, self.window = model, slots, 512
+        self.model, self.slots, self.window = model, slots, min(_ROUND_STEPS // slots, LONGEST_WINDOW)
         self._frames, self._audio = np.empty(0, np.uint8), np.empty(0, np.float32)
 
     def most_steps(self, tasks: int) -> int:
-        return min(self.window * (self.slots // tasks), 4096)
+        return min(self.window * (self.slots // tasks), LONGEST_WINDOW)
 
     def start(self, round: Round) -> Callable[[], Outcome]:
         if (size := round.mels.host_bytes.sum()) > len(self._frames):

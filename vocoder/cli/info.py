@@ -31,6 +31,7 @@ from vocoder.formats.contents import file_kind
 from vocoder.intake.arrays import FRAMES_FIRST, as_block, usual_layout
 from vocoder.intake.evidence import Evidence, likely_recipes, scale_of
 from vocoder.intake.mels import Mel
+from vocoder.intake.summary import summarise
 from vocoder.mel.analysis import recipe_of
 from vocoder.model import Model, Recipe
 from vocoder.model.load import load_model, model_path, shipped_voices
@@ -172,12 +173,12 @@ def _values(path: str, model: Model, files: MelFiles) -> Rows:
         {"file": path, "shape": array.shape, "dtype": array.dtype.name},
     )
     values = as_block(array.reshape(-1, 1))
-    if len(finite := values[np.isfinite(values)]):
-        evidence, least, most = Evidence(), float(finite.min()), float(finite.max())
-        evidence.add(finite[:, None], least, most)
+    if len(finite := values[np.isfinite(values)][:, None]):
+        evidence = Evidence()
+        evidence.add(finite, summarise(finite))
         others = f"; {array.size - len(finite)} not finite" if len(finite) < array.size else ""
         spread = {"mean": finite.mean(dtype=np.float64), "deviation": finite.std(dtype=np.float64)}
-        facts = {"min": least, "max": most, **spread, "not_finite": array.size - len(finite)}
+        facts = {"min": evidence.least, "max": evidence.most, **spread, "not_finite": array.size - len(finite)}
         yield "values", f"{evidence}, deviation {spread['deviation']:.3g}{others}", facts
         bins = next((bins for bins in (model.bins, 80, 100) if bins in array.shape), None)
         if model.conditioner and bins and (likeness := likely_recipes(evidence, bins)):

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from vocoder.backend.copies import address_of
 from vocoder.backend.interface import AUDIBLE, FIRST, TASK, Backend, Buffer, Outcome, Round, Windows
 from vocoder.backend.timing import Timing
 from vocoder.cuda.conditioner import Gathering, Stages, conditioner_kernels, scratch_floats
@@ -20,6 +19,7 @@ from vocoder.cuda.staging import PINNED, SOURCE, STAGED, Staging
 from vocoder.cuda.storage import LAUNCH, Storage
 from vocoder.errors import VocoderError
 from vocoder.model import Model, Shape
+from vocoder.native import address_of
 
 LONGEST_WINDOW = 4096  # steps
 LAUNCH_CYCLES = 400e6  # about a fifth of a second: short enough for Ctrl-C and for a desktop's watchdog

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vocoder.mel.bands import SPEECH_DEVIATION, level, power_beyond, typical_logs
+from vocoder.intake.summary import Summary, summarise
+from vocoder.mel.bands import SPEECH_DEVIATION, least_power, level, typical_logs
 from vocoder.mel.scales import from_log, silence
 from vocoder.model.recipe import Recipe
 from vocoder.model.recipes import RECIPES
 
 _HUGE = 1e15  # float32 sums of squares overflow not far above
-_SAMPLED = 8  # one frame in so many shows how rough a mel is
-_MOST_POWER = 1.6  # of a frame. Speech that is clipped to a square wave comes to 0.8, and standardised speech to 16
+MOST_POWER = 1.6  # of a frame. Speech that is clipped to a square wave comes to 0.8, and standardised speech to 16
 _LOGARITHMS = {"natural log": (1.0,), "log10": (1 / math.log(10),), "dB": (10 / math.log(10), 20 / math.log(10))}
 _FINDER = "`vocoder recipe AUDIO MEL` finds the recipe from one recording and its mel"
 
@@ -30,18 +30,18 @@ class Evidence:
     totals: Any = 0.0  # of each bin, if the mel has statistics to compare them with
     squares: float = 0.0
     steps: float = 0.0  # the sum of the distances between neighbouring bins
-    power: float = 0.0  # of the loudest frame, if the recipe tells it and it is too much
+    power: float = 0.0  # of the loudest frame, if the recipe tells it and it may be too much
 
-    def add(self, block: np.ndarray, least: float, most: float) -> None:
-        """A finite block of frames, and its extremes."""
-        block = block if -_HUGE < least <= most < _HUGE else block.clip(-_HUGE, _HUGE)
+    def add(self, block: np.ndarray, summary: Summary) -> None:
+        """A finite block of frames."""
         self.frames += len(block)
         self.count += block.size
-        self.least, self.most = min(self.least, least), max(self.most, most)
-        values, sample = block.ravel("K"), block[::_SAMPLED].T.copy()
-        self.total += float(np.einsum("i->", values))
-        self.squares += float(values.dot(values))
-        self.steps += float(np.abs(sample[1:] - sample[:-1]).sum()) * len(block) / sample.shape[1]
+        self.least, self.most = min(self.least, summary.least), max(self.most, summary.most)
+        if not -_HUGE < summary.least <= summary.most < _HUGE:
+            summary = summarise(block.clip(-_HUGE, _HUGE))
+        self.total += summary.total
+        self.squares += summary.squares
+        self.steps += summary.steps
 
     def weigh(self, block: np.ndarray, recipe: Recipe, stats: np.ndarray | None) -> None:
         """Notes the power of the audio that these frames imply."""
@@ -50,7 +50,7 @@ class Evidence:
             if stats is not None:
                 self.totals += np.einsum("ij->j", block.clip(-_HUGE, _HUGE)).astype(np.float64)
                 plain = block * stats[1] + stats[0]
-            self.power = max(self.power, power_beyond(_MOST_POWER, plain, recipe))
+            self.power = max(self.power, float(least_power(plain, recipe).max()))
 
     @property
     def mean(self) -> float:
@@ -95,7 +95,7 @@ def judge(
         impossible, suspect = _against_range(evidence, recipe.low, recipe.high, long)
     else:
         impossible, suspect = _against_logarithm(evidence, recipe, long)
-    too_loud = evidence.power > 0
+    too_loud = evidence.power > MOST_POWER
     if not (impossible or too_loud or (suspect and not named)):
         return None
     where = ("in " if named else "in the model's recipe, ") + f"{recipe.name} ({scale_of(recipe)})"

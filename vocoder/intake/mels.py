@@ -7,7 +7,9 @@ import numpy as np
 
 from vocoder.errors import InputError, require, warn
 from vocoder.intake.arrays import FRAMES_FIRST, Orientation, as_block, make_finite
-from vocoder.intake.evidence import Evidence, judge, shows_standardising
+from vocoder.intake.evidence import MOST_POWER, Evidence, judge, shows_standardising
+from vocoder.intake.summary import NO_GROUPS, summarise
+from vocoder.mel.bands import harmless_bands
 from vocoder.mel.choice import choose_recipe
 from vocoder.mel.conversion import Conversion
 from vocoder.mel.scales import silence
@@ -18,8 +20,7 @@ from vocoder.model.recipe import Recipe
 _BLOCK = 1 << 16  # values looked at together
 _UNDERSHOOT = 4.6  # 40 dB, as a natural log. Values further below the floor are logarithms of next to nothing.
 _PATIENCE = 2  # seconds for which a stream may hold back a mel that could be standardised or plain
-_PUT_OFF = 128  # frames of a stream that are judged together, once it can only be warned of
-_SAMPLED = 8  # after a stream's first `_PUT_OFF` frames, one in so many is judged
+_JUDGED_TOGETHER = 128  # frames of a stream, once it can only be warned of
 _NO_STATS = (
     "this model takes standardised mels, but its file has no statistics to convert with; "
     "leave out recipe and stats, or convert the model again with --stats"
@@ -56,48 +57,34 @@ class _Reader:
         self.orientation = Orientation(model, self.bins, layout)
         self.frames, self._evidence = 0, Evidence()
         self._floored = self._padded = self._warned = False
-        self._put_off = bytearray()  # frames that are not in the evidence yet
+        self._harmless = harmless_bands(source, MOST_POWER) if source and source_stats is None else NO_GROUPS
+        self.unjudged = 0  # frames
 
-    def examine(self, frames: np.ndarray, *, put_off: bool = False) -> None:
-        """Takes in the utterance's next frames, a block at a time. Refuses those that are not numbers.
-
-        With `put_off` they join the evidence only at the next judgement, which costs the same for few frames or many.
-        """
+    def examine(self, frames: np.ndarray) -> None:
+        """Takes in the utterance's next frames, a block at a time. Refuses those that are not numbers."""
         step = _BLOCK // self.bins or 1
         for start in range(0, len(frames), step):
-            block = frames[start : start + step]
-            block = as_block(block) if block.dtype != np.float32 else block if block.flags.forc else block.copy("K")
-            least, most = _extremes(block)
-            if not -np.inf < least <= most < np.inf:
-                block = make_finite(as_block(block), self._floor, self.frames + start)
-                least, most = _extremes(block)
-                self._floored = True
-            if self._zero_is_loud and np.count_nonzero(block[:, 0]) < len(block) and not (spoken := block.any(1)).all():
-                block, self._padded = block[spoken], True
-                least, most = _extremes(block) if len(block) else (0, 0)
-            if self._source and len(block):
-                self._floored |= least < self._suspect
-                if put_off:
-                    self._put_off += (block if self.frames < _PUT_OFF else block[::_SAMPLED]).tobytes()
-                else:
-                    self._add_evidence(block, least, most)
+            self._examine_block(_dense(frames[start : start + step]), self.frames + start)
         self.frames += len(frames)
+        self.unjudged += len(frames)
 
-    @property
-    def frames_put_off(self) -> int:
-        return len(self._put_off) // (4 * self.bins)
-
-    def _add_evidence(self, block: np.ndarray, least: float, most: float) -> None:
-        self._evidence.add(block, least, most)
-        if self._source and not self._levelless:
-            self._evidence.weigh(block, self._source, self._stats)
+    def _examine_block(self, block: np.ndarray, first: int) -> None:
+        summary = summarise(block if block.ndim == 2 else block.ravel("K")[None], self._harmless)
+        if not -np.inf < summary.least <= summary.most < np.inf:
+            self._floored = True
+            return self._examine_block(make_finite(as_block(block), self._floor, first), first)
+        if summary.has_zero and self._zero_is_loud and not (spoken := block.any(1)).all():
+            self._padded = True
+            return self._examine_block(_dense(block[spoken]), first) if spoken.any() else None
+        if self._source:
+            self._floored |= summary.least < self._suspect
+            self._evidence.add(block, summary)
+            if summary.is_loud or self._stats is not None:
+                self._evidence.weigh(block, self._source, self._stats)
 
     def judge(self, may_refuse: bool) -> None:
         """Refuses, or warns at most once."""
-        if self._put_off:
-            block = np.frombuffer(self._put_off, np.float32).reshape(-1, self.bins)
-            self._add_evidence(block, *_extremes(block))
-            self._put_off = bytearray()
+        self.unjudged = 0
         if not (self._source and self._evidence.count) or (self._warned and not may_refuse):
             return
         verdict = judge(self._evidence, self._source, self._stats, self._named, self._levelless)
@@ -131,10 +118,11 @@ def _plain_reader(model: Model) -> _Reader:
     return _Reader(model, FRAMES_FIRST, own, None)
 
 
-def _extremes(block: np.ndarray) -> tuple[float, float]:
-    """NaN if there is one. On a mel's worth of values, `argmin` takes half the time of `min`."""
-    values = block.ravel("K")
-    return values.item(values.argmin()), values.item(values.argmax())
+def _dense(frames: np.ndarray) -> np.ndarray:
+    """As float32 with no gaps. Its axes keep their order in memory if they can, since transposing is slow."""
+    if frames.dtype != np.float32:
+        return as_block(frames)
+    return frames if frames.flags.forc and frames.flags.aligned else frames.copy("K")
 
 
 def _floors(recipe: Recipe | None, stats: np.ndarray | None) -> tuple[Any, Any]:
@@ -215,7 +203,7 @@ class MelStream:
     def finish(self) -> np.ndarray:
         if self._undecided and len(self._held):
             return np.concatenate([self._decide(), self.finish()])
-        if self._reader.frames_put_off:
+        if self._reader.unjudged:
             self._reader.judge(may_refuse=False)
         conversion = self._reader.conversion
         return self._convert(conversion.length(self._reader.frames) if conversion else 0)
@@ -228,8 +216,8 @@ class MelStream:
 
     def _take(self, frames: np.ndarray) -> np.ndarray:
         reader = self._reader
-        reader.examine(frames, put_off=not self.may_refuse)
-        if self.may_refuse or reader.frames_put_off >= _PUT_OFF:
+        reader.examine(frames)
+        if self.may_refuse or reader.unjudged >= _JUDGED_TOGETHER:
             reader.judge(self.may_refuse)
         if reader.conversion is None:
             return reader.block(frames)

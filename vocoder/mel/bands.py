@@ -63,30 +63,33 @@ def level(recipe: Recipe) -> float:
     return recipe.power * (_gain(recipe) - _REFERENCE_GAIN) + float(np.log(_shares(recipe)[1]).mean())
 
 
-def power_beyond(limit: float, mel: np.ndarray, recipe: Recipe) -> float:
-    """About the least power that the audio of this mel's loudest frame can have, or 0 if that is within the limit.
+def least_power(mel: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """[frames]: about the least that audio with this mel can have. A full-scale square wave has 1."""
+    offsets = _power_offsets(recipe)
+    logs = to_log(pooled_bands(mel, len(offsets)), recipe) * (2 / recipe.power) + offsets[:, None]
+    return np.exp(np.minimum(logs, 60)).sum(0)
 
-    A full-scale square wave has 1. Neighbouring bands are averaged first, so that a stray value counts for little.
-    """
-    offsets, harmless = _power_terms(recipe, limit)
-    groups = mel.T[: len(offsets) * _POOLED].reshape(len(offsets), _POOLED, len(mel))
-    pooled = _POOLING @ groups  # a small product for each group, which BLAS does on this thread
-    if not np.count_nonzero(pooled > harmless):
-        return 0.0
-    power = float(np.exp(np.minimum(to_log(pooled, recipe) * (2 / recipe.power) + offsets, 60)).sum(0).max())
-    return power if power > limit else 0.0
+
+def pooled_bands(mel: np.ndarray, groups: int) -> np.ndarray:
+    """[groups, frames]: the means of neighbouring bands, in which a stray value counts for little."""
+    # This is a small product for each group, which BLAS does on this thread.
+    return _POOLING @ mel.T[: groups * _POOLED].reshape(groups, _POOLED, len(mel))
 
 
 @functools.lru_cache(maxsize=32)
-def _power_terms(recipe: Recipe, limit: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each group of bands: the log of its power when they are 1, and their value at an equal part of the limit."""
+def harmless_bands(recipe: Recipe, power: float) -> np.ndarray:
+    """[groups]: a frame whose `pooled_bands` are all within these has no more than this `least_power`."""
+    offsets = _power_offsets(recipe)
+    return from_log((np.log(power / max(len(offsets), 1)) - offsets) * recipe.power / 2, recipe).astype(np.float32)
+
+
+@functools.lru_cache(maxsize=32)
+def _power_offsets(recipe: Recipe) -> np.ndarray:
     edges, count = band_edges(recipe), recipe.bins // _POOLED * (recipe.n_fft >= _SHORTEST_FFT)
     full_scale = typical_logs(recipe) / recipe.power - np.interp(edges[1:-1], _SPEECH_HERTZ, _SPEECH_LEVELS) + _NOISE
     widths = (edges[2:] - edges[:-2]) / _REFERENCE.sample_rate
     widths, full_scale = (values[: count * _POOLED].reshape(count, _POOLED) for values in (widths, full_scale))
-    offsets = (np.log(widths.sum(1)) - 2 * full_scale.mean(1))[:, None]
-    harmless = from_log((np.log(limit / max(count, 1)) - offsets) * recipe.power / 2, recipe)
-    return offsets.astype(np.float32), harmless.astype(np.float32)
+    return (np.log(widths.sum(1)) - 2 * full_scale.mean(1)).astype(np.float32)
 
 
 def peak_gain(recipe: Recipe) -> float:

@@ -4,24 +4,22 @@ A segment starts early, from an empty history, and runs on past its end. It draw
 so it often locks to the phase of the one before, and around each cut the two have a place where they agree.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from vocoder.backend import copies
 from vocoder.intake.mels import Mel
 from vocoder.mel.analysis import band_edges
 from vocoder.model import Model
+from vocoder.native import address_of
+from vocoder.scheduler.seams import make_seams
 from vocoder.scheduler.utterance import SAMPLE_BYTES, SEGMENT, Utterance, all_segments
 
 _WARM_UP = 0.09  # seconds, or the network's reach into the past if that is longer
 _LOW_HZ = 1000  # the pitch's phase is what can clash at a seam, and its energy lies below this
 _BLOCK = 1 << 10  # frames whose loudness is found at once
-_SEAMS = 64  # that are made at once, which fit in the cache
-_PARTS = 16  # of an overlap. A seam is judged over four of them, and faded over the middle two
 
 
 class Cutter:
@@ -59,7 +57,7 @@ class Cutter:
         """
         hop, warm_up, overlap = self._hop, self.warm_up, self.overlap
         lead_ins = np.empty((len(bounds) - 1, (warm_up + overlap) * hop), np.float32)
-        segments, address, row_bytes = [], copies.address_of(lead_ins), lead_ins.strides[0]
+        segments, address, row_bytes = [], address_of(lead_ins), lead_ins.strides[0]
         for start, stop in itertools.pairwise(bounds):
             first, own = (start - warm_up, start + overlap) if start else (0, 0)
             end = stop if stop == frames else stop + overlap
@@ -71,17 +69,12 @@ class Cutter:
         """Makes the seam at the start of each of their segments. Those and the ones before them must have ended."""
         segments = all_segments(utterance.segments for utterance in utterances)
         counts = [len(utterance.segments) for utterance in utterances]
-        audios = np.repeat([copies.address_of(utterance.audio) for utterance in utterances], counts)
+        audios = np.repeat([address_of(utterance.audio) for utterance in utterances], counts)
         length, follows_a_cut = 2 * self.overlap * self._hop, segments["own"] > 0
-        starts, size = segments["own"] - length, SAMPLE_BYTES * length
+        starts = segments["own"] - length
         in_audio = (audios + SAMPLE_BYTES * starts)[follows_a_cut]
         in_lead_ins = (segments["lead_in"] + SAMPLE_BYTES * (starts - segments["first"]))[follows_a_cut]
-        for first in range(0, len(in_audio), _SEAMS):
-            earlier, later = in_audio[first : first + _SEAMS], in_lead_ins[first : first + _SEAMS]
-            versions, sizes = np.empty((2, len(earlier), length), np.float32), np.full(len(earlier), size)
-            copies.gather(versions[0].ravel(), earlier, sizes)
-            copies.gather(versions[1].ravel(), later, sizes)
-            copies.scatter(seams(*versions).ravel(), earlier, sizes)
+        make_seams(in_audio, in_lead_ins, length)
 
     def _even(self, frames: int) -> Iterator[int]:
         count = math.ceil(2 * frames / (self.shortest + self.longest)) if frames > self.longest else 1
@@ -102,29 +95,3 @@ class Cutter:
         """The sum of the low bands' values, over each inner frame and its two neighbours."""
         levels = np.einsum("ij->i", frames[:, : self._low_bins])
         return levels[:-2] + levels[1:-1] + levels[2:]
-
-
-def seams(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
-    """In each row, cross-fades two versions of the same samples where they differ least for their loudness."""
-    change = later - earlier
-    loudness = np.sqrt(_energies(earlier) + _energies(later) + 1e-10)
-    places = (_energies(change) / loudness).argmin(1)
-    change *= _fades(change.shape[1]).take(places, 0)
-    return np.add(earlier, change, out=change)
-
-
-def _energies(signals: np.ndarray) -> np.ndarray:
-    """In each row, the energy of every run of four parts."""
-    size = signals.shape[1] // _PARTS
-    parts = signals[:, : _PARTS * size].reshape(len(signals), _PARTS, size)
-    energies = np.einsum("ijk,ijk->ij", parts, parts)
-    pairs = energies[:, :-1] + energies[:, 1:]
-    return pairs[:, :-2] + pairs[:, 2:]
-
-
-@functools.lru_cache(maxsize=8)
-def _fades(length: int) -> np.ndarray:
-    """The later version's share of each sample, for each place that a seam may have."""
-    size = length // _PARTS
-    starts = size * np.arange(1, _PARTS - 2)[:, None]
-    return ((np.arange(length) - starts) / max(2 * size, 1)).clip(0, 1).astype(np.float32)

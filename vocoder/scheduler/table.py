@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from vocoder.backend.copies import address_of
+from vocoder.native import address_of
 from vocoder.scheduler.utterance import SEGMENT, Feed, Utterance, all_segments
 
 _SAMPLING = np.dtype([("seed", "u8"), ("temperature", "f4"), ("speaker", "i4")])
