@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vocoder import native
-from vocoder.mel.bands import pooled_bands
+from vocoder.mel.bands import POOLED, pooled_bands
 from vocoder.native import address_of
 
 NO_GROUPS = np.empty(0, np.float32)
@@ -28,19 +28,20 @@ def summarise(block: np.ndarray, harmless: np.ndarray = NO_GROUPS) -> Summary:
         return _reference(block, harmless)
     (frames, bins), frames_first = block.shape, block.flags.c_contiguous
     assert block.dtype == np.float32 and block.flags.forc and block.flags.aligned and block.size
+    assert harmless.dtype == np.float32 and len(harmless) * POOLED <= bins
     values = address_of(block if frames_first else block.T)
     return Summary(*native.host.summary_of(values, frames, bins, frames_first, address_of(harmless), len(harmless)))
 
 
-@np.errstate(all="ignore")
 def _reference(block: np.ndarray, harmless: np.ndarray) -> Summary:
     values, sample = block.ravel("K"), block[::_SAMPLED]
-    return Summary(
-        least=float(values.min()),
-        most=float(values.max()),
-        total=float(values.sum()),
-        squares=float(values.dot(values)),
-        steps=float(np.abs(np.diff(sample)).sum()) * len(block) / len(sample),
-        has_zero=not block[:, 0].all(),
-        is_loud=bool((pooled_bands(block, len(harmless)) > harmless[:, None]).any()),
-    )
+    with np.errstate(all="ignore"):
+        return Summary(
+            least=float(values.min()),
+            most=float(values.max()),
+            total=float(values.sum()),
+            squares=float(values.dot(values)),
+            steps=float(np.abs(np.diff(sample)).sum()) * len(block) / len(sample),
+            has_zero=not block[:, 0].all(),
+            is_loud=bool((pooled_bands(block, len(harmless)) > harmless[:, None]).any()),
+        )

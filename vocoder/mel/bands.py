@@ -24,8 +24,8 @@ _EMPHASISED_PEAK = 0.55  # of speech, over its peak before. It varies, and errin
 _CREST = 4.1  # ln of a clip's greatest band over the greatest of the bands' means
 # Hz, below which a guess would follow the voice's loudness and be heard as rumble; and the ln by which it is lowered.
 _LOWEST_VOICE, _NO_RUMBLE = 80, 3.0
-_POOLED, _SHORTEST_FFT = 8, 256  # bands; and samples, below which the bands cannot tell a power
-_POOLING = np.full(_POOLED, 1 / _POOLED, np.float32)
+POOLED, _SHORTEST_FFT = 8, 256  # bands; and samples, below which the bands cannot tell a power
+_POOLING = np.full(POOLED, 1 / POOLED, np.float32)
 _MOST_FREQUENCIES = 1025  # of a covariance, whose size is their square
 
 
@@ -73,7 +73,7 @@ def least_power(mel: np.ndarray, recipe: Recipe) -> np.ndarray:
 def pooled_bands(mel: np.ndarray, groups: int) -> np.ndarray:
     """[groups, frames]: the means of neighbouring bands, in which a stray value counts for little."""
     # This is a small product for each group, which BLAS does on this thread.
-    return _POOLING @ mel.T[: groups * _POOLED].reshape(groups, _POOLED, len(mel))
+    return _POOLING @ mel.T[: groups * POOLED].reshape(groups, POOLED, len(mel))
 
 
 @functools.lru_cache(maxsize=32)
@@ -85,10 +85,10 @@ def harmless_bands(recipe: Recipe, power: float) -> np.ndarray:
 
 @functools.lru_cache(maxsize=32)
 def _power_offsets(recipe: Recipe) -> np.ndarray:
-    edges, count = band_edges(recipe), recipe.bins // _POOLED * (recipe.n_fft >= _SHORTEST_FFT)
+    edges, count = band_edges(recipe), recipe.bins // POOLED * (recipe.n_fft >= _SHORTEST_FFT)
     full_scale = typical_logs(recipe) / recipe.power - np.interp(edges[1:-1], _SPEECH_HERTZ, _SPEECH_LEVELS) + _NOISE
     widths = (edges[2:] - edges[:-2]) / _REFERENCE.sample_rate
-    widths, full_scale = (values[: count * _POOLED].reshape(count, _POOLED) for values in (widths, full_scale))
+    widths, full_scale = (values[: count * POOLED].reshape(count, POOLED) for values in (widths, full_scale))
     return (np.log(widths.sum(1)) - 2 * full_scale.mean(1)).astype(np.float32)
 
 

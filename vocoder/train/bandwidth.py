@@ -45,7 +45,7 @@ def heard_bands(model: Model, top: float) -> np.ndarray:
     """
     bands = model.network.bands
     middles = (np.arange(bands) + 0.5) / bands * model.sample_rate / 2
-    return ~guessed_bands(model) & (middles <= max(top, middles[0]))
+    return ~guessed_bands(model) & (middles <= max(top, middles[0]))  # the lowest is always heard
 
 
 def narrowness(cutoffs: np.ndarray, band: float) -> np.ndarray:
