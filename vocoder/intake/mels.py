@@ -71,11 +71,13 @@ class _Reader:
     def _examine_block(self, block: np.ndarray, first: int) -> None:
         summary = summarise(block if block.ndim == 2 else block.ravel("K")[None], self._harmless)
         if not -np.inf < summary.least <= summary.most < np.inf:
-            self._floored = True
-            return self._examine_block(make_finite(as_block(block), self._floor, first), first)
+            block, self._floored = make_finite(as_block(block), self._floor, first), True
+            summary = summarise(block, self._harmless)
         if summary.has_zero and self._zero_is_loud and not (spoken := block.any(1)).all():
-            self._padded = True
-            return self._examine_block(_dense(block[spoken]), first) if spoken.any() else None
+            block, self._padded = _dense(block[spoken]), True
+            if not len(block):
+                return
+            summary = summarise(block, self._harmless)
         if self._source:
             self._floored |= summary.least < self._suspect
             self._evidence.add(block, summary)
