@@ -26,7 +26,7 @@ def test_runs_go_to_their_places_and_come_back(counts, unit):
     source = np.random.default_rng(0).integers(GUARD, size=sizes.sum() + 3, dtype=np.uint8)
     back = np.full_like(source, GUARD)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(copies, "_CORES", 5)  # the largest runs are shared among threads
+        patch.setattr(copies, "_cores", lambda: 5)  # the largest runs are shared among threads
         copies.scatter(source, addresses, sizes)
         copies.gather(back, addresses, sizes)
     assert all(array[0] == array[-1] == GUARD for array in arrays)

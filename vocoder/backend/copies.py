@@ -4,6 +4,7 @@ As in C, the caller must know that each run of bytes lies inside an array, and m
 """
 
 import ctypes
+import functools
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from vocoder import native
 from vocoder.backend.cores import usable_cores
 from vocoder.native import address_of
 
-_CORES = usable_cores()
+_cores = functools.cache(usable_cores)
 # `ctypes.memmove` itself would hand the GIL over at every call.
 _memmove = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
@@ -48,7 +49,7 @@ def _places(buffer: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 def _copy(runs: np.ndarray) -> None:
     """Each row is a run's destination, source and size."""
     if native.host:
-        native.host.copy(address_of(runs), len(runs), _CORES)
+        native.host.copy(address_of(runs), len(runs), _cores())
     else:
         for run in runs[runs[:, 2] > 0].tolist():
             _memmove(*run)
