@@ -106,11 +106,11 @@ def main() -> None:
     args = parser.parse_args()
     try:
         require(not args.output.exists(), f"{args.output} exists; give -o a new name")
-        make_room(args.output, set())
         model = load_model(args.model)
         require(not (reason := model.why_not_analysable()), f"this model cannot be measured on speech: {reason}")
         recordings = [each for each in read_recordings(args.folder) if each.seconds >= SECONDS]
         require(recordings, f"{args.folder} holds no recording of {SECONDS} s or more")
+        make_room(args.output, set())
         fitted_model(model, watch(model, recordings)).save(args.output)
     except VocoderError as error:
         parser.error(str(error))
