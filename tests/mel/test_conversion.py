@@ -15,6 +15,7 @@ from vocoder.errors import InputError, VocoderWarning
 from vocoder.intake.mels import Mel, MelStream, read_mel
 from vocoder.mel import sharpening
 from vocoder.mel.analysis import analyse, first_centre
+from vocoder.mel.bands import band_map, typical_logs
 from vocoder.model.recipes import RECIPES, find_recipe
 
 
@@ -180,6 +181,13 @@ def test_a_loud_low_voice_is_given_no_rumble_below_the_sources_bands(name):
     converted = read_mel(model_for(), analyse(hum, 22_050, RECIPES[name]), recipe=name, layout="frames-first")
     lowest, fundamental = converted[10:-10, [0, 2]].mean(0)
     assert lowest < fundamental - 3
+
+
+def test_the_band_that_a_low_voice_leaks_into_is_lowered_little_more_than_its_neighbour():
+    source, target = RECIPES["speecht5"], RECIPES["tacotron2"]
+    weights, offsets = band_map(source, target)
+    lowered = typical_logs(target) - (typical_logs(source) @ weights + offsets)
+    np.testing.assert_allclose(lowered[:3], [2, 1.58, 0], atol=0.01)
 
 
 LONG_WINDOWS = ["cosyvoice2", "speecht5", "cosyvoice2,n_fft=2400,window_length=2400,hop=300,bins=128,power=2"]

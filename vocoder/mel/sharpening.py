@@ -21,6 +21,7 @@ SIDE_BANDS = 3  # of a patch, above and below
 # A value of 1 is so many units in the inputs and the hidden layers, and so many in the weights.
 VALUE_UNITS, WEIGHT_UNITS = 32, 256
 MOST_INPUT, MOST_HIDDEN, MOST_WEIGHT, MOST_CHANGE = 4, 8, 4, 3
+_STRETCH = 1.15  # of the network's changes. An estimate that errs least is smoother than speech, and scores lower.
 _BLOCK = 1 << 12  # bands of all frames that are sharpened at once, which fit in the cache
 
 
@@ -41,7 +42,7 @@ class Sharpening:
             inputs = self.inputs(near[:, block], logs[block], phases[block])
             changes[block] = _network(inputs).reshape(-1, logs.shape[1])
         # Digital silence must stay on the floor.
-        return np.where((near == near[0]).all(0), 0, self._power * changes)
+        return np.where((near == near[0]).all(0), 0, self._power * _STRETCH * changes)
 
     def inputs(self, near: np.ndarray, logs: np.ndarray, phases: np.ndarray) -> np.ndarray:
         """[inputs, frames * bins], in units: a patch less its own band, the phase, and the band's traits."""
