@@ -17,6 +17,7 @@ from vocoder import InputError, Vocoder, VocoderError
 from vocoder.audio import to_pcm, write_audio
 from vocoder.audio.delivery import Delivery
 from vocoder.audio.limiter import limit, limited
+from vocoder.audio.pcm import is_within_full_scale
 
 RATE = 22_050
 SENTENCE = np.load(Path(__file__).parents[1] / "examples" / "mel.npy")
@@ -99,6 +100,22 @@ def test_a_converted_mel_keeps_its_timing(recipe):
     wanted, made = loudness(own), loudness(converted)
     best = shifts[np.argmin([np.square(np.roll(made, shift) - wanted).sum() for shift in shifts])]
     assert abs(best) < 0.002 * RATE
+
+
+def check_16_bits():
+    halves = np.arange(-70_000, 70_001) / 2
+    audio = np.r_[halves / 32768, 1e30, -1e30, np.random.default_rng(0).uniform(-1, 1, 999)].astype(np.float32)
+    for part in (audio, audio[::-3], audio[:1], audio[:0]):
+        pcm = to_pcm(part)
+        assert pcm.dtype == "<i2" and pcm.tolist() == [min(max(round(x * 32768), -32768), 32767) for x in part.tolist()]
+    within = np.r_[1, -1, audio[-999:]].astype(np.float32)
+    assert is_within_full_scale(within) and is_within_full_scale(within[:0])
+    for beyond in (1.0000001, -1.0000001, np.nan, -np.inf):
+        assert not any(is_within_full_scale(np.insert(within, place, beyond)) for place in (0, 500, len(within)))
+
+
+def test_16_bits_are_the_nearest_and_never_wrap(either_build):
+    check_16_bits()
 
 
 @pytest.mark.parametrize("format", ["wav", "flac"])

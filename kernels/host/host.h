@@ -27,3 +27,6 @@ typedef struct {
 } Block;
 
 Summary summarise(Block block, const float *harmless, int64_t groups);
+
+int is_within_full_scale(const float *audio, int64_t count);
+void make_pcm(int16_t *pcm, const float *audio, int64_t count);

@@ -49,10 +49,29 @@ static PyObject *summary_of(PyObject *module, PyObject *arguments) {
                        found.is_loud);
 }
 
+static PyObject *within_full_scale(PyObject *module, PyObject *arguments) {
+  unsigned long long audio;
+  long long count;
+  if (!PyArg_ParseTuple(arguments, "KL", &audio, &count)) return NULL;
+  return PyBool_FromLong(is_within_full_scale((const float *)(uintptr_t)audio, count));
+}
+
+static PyObject *to_pcm(PyObject *module, PyObject *arguments) {
+  unsigned long long pcm, audio;
+  long long count;
+  if (!PyArg_ParseTuple(arguments, "KKL", &pcm, &audio, &count)) return NULL;
+  PyThreadState *released = release_gil(count * sizeof(int16_t));
+  make_pcm((int16_t *)(uintptr_t)pcm, (const float *)(uintptr_t)audio, count);
+  regain_gil(released);
+  return Py_BuildValue("");
+}
+
 static PyMethodDef methods[] = {
     {"copy", copy, METH_VARARGS, "Copies so many runs, on up to so many cores."},
     {"make_seams", make_seams, METH_VARARGS, "Makes so many seams, from two lists of their versions' addresses."},
     {"summary_of", summary_of, METH_VARARGS, "The fields of a block's Summary."},
+    {"within_full_scale", within_full_scale, METH_VARARGS, "Whether all of so many samples lie from -1 to 1."},
+    {"to_pcm", to_pcm, METH_VARARGS, "Rounds so many samples to 16 bits."},
     {NULL, NULL, 0, NULL},
 };
 

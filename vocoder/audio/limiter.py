@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from vocoder.audio.pcm import is_within_full_scale
 from vocoder.errors import require
 
 # The seconds that the gain would take to fall from 1 to 0, and to come back.
@@ -34,7 +35,7 @@ class Limiter:
 
     def _give(self, audio: np.ndarray, count: int) -> np.ndarray:
         self._held = audio[count:].copy()
-        if not count or (not self._cut and audio.min() >= -1 and audio.max() <= 1):
+        if not count or (not self._cut and is_within_full_scale(audio)):
             return audio[:count]
         require(np.isfinite(audio).all(), "the audio holds NaN or infinity")
         needed = np.ceil(_UNIT * (1 - 1 / np.maximum(np.abs(audio), 1, dtype=np.float64))).astype(np.int64)

@@ -13,6 +13,7 @@ import numpy as np
 
 from vocoder.arrays import as_array
 from vocoder.audio.limiter import limited
+from vocoder.audio.pcm import to_pcm
 from vocoder.audio.signals import as_mono
 from vocoder.errors import InputError, require
 from vocoder.files import PathLike, replacing
@@ -119,12 +120,6 @@ def _write_compressed(suffix: str, file: IO[bytes], blocks: Iterable[np.ndarray]
         file.write(bytes(4096))
         file.flush()
         file.truncate(size)
-
-
-def to_pcm(audio: np.ndarray) -> np.ndarray:
-    """16 bits, of audio that has been limited. +1.0 is clipped, since it would wrap."""
-    scaled = audio * 32768
-    return np.rint(scaled, out=scaled).clip(-32768, 32767, out=scaled).astype("<i2")
 
 
 def wav_header(samples: int, rate: int, *, marked: bool = False) -> bytes:

@@ -7,7 +7,8 @@ import numpy as np
 
 from vocoder.audio.delivery import samples_at
 from vocoder.audio.limiter import limited
-from vocoder.audio.writing import WAV_MARK, to_pcm, wav_header, write_chunks
+from vocoder.audio.pcm import to_pcm
+from vocoder.audio.writing import WAV_MARK, wav_header, write_chunks
 from vocoder.corpus.mels import Mels
 from vocoder.corpus.running import Speaking
 from vocoder.corpus.tally import muted

@@ -20,7 +20,8 @@ _MAX_APPENDED = 1 << 20
 def read_npy(file: IO[bytes], size: int) -> Any:
     """A `Stored` array, or the dict or list that `np.save` pickled. Arrays saved one after another make a list."""
     arrays: list[Stored] = []
-    while file.tell() < size:
+    position = file.tell()
+    while position < size:
         require(len(arrays) < _MAX_APPENDED, f"it holds over {_MAX_APPENDED:,} arrays; divide it")
         shape, _, dtype = header = _header(file, size)
         if dtype == np.dtype(object) and not arrays:
@@ -28,9 +29,10 @@ def read_npy(file: IO[bytes], size: int) -> Any:
 
             return read_pickle(file, size)
         require(dtype.kind in "fiucb", "it holds text or records, not numbers; save a plain array")
-        check_claim(count := math.prod(shape) * dtype.itemsize, size - file.tell())
-        arrays.append(Stored(shape, functools.partial(_values, file, file.tell(), *header)))
-        file.seek(count, io.SEEK_CUR)
+        start, count = file.tell(), math.prod(shape) * dtype.itemsize
+        check_claim(count, size - start)
+        arrays.append(Stored(shape, functools.partial(_values, file, start, *header)))
+        position = file.seek(start + count)
     return arrays[0] if len(arrays) == 1 else arrays
 
 
