@@ -187,7 +187,8 @@ def test_the_band_that_a_low_voice_leaks_into_is_lowered_little_more_than_its_ne
     source, target = RECIPES["speecht5"], RECIPES["tacotron2"]
     weights, offsets = band_map(source, target)
     lowered = typical_logs(target) - (typical_logs(source) @ weights + offsets)
-    np.testing.assert_allclose(lowered[:3], [2, 1.58, 0], atol=0.01)
+    np.testing.assert_allclose(lowered[:3], [2.2, 1.57, 0.19], atol=0.02)
+    assert not lowered[3:].round(9).any()
 
 
 LONG_WINDOWS = ["cosyvoice2", "speecht5", "cosyvoice2,n_fft=2400,window_length=2400,hop=300,bins=128,power=2"]

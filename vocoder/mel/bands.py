@@ -23,10 +23,9 @@ _PEAKINESS = 0.1  # ln of a band's root mean square over its mean magnitude
 _EMPHASISED_PEAK = 0.55  # of speech, over its peak before. It varies, and erring low errs away from clipping.
 _CREST = 4.1  # ln of a clip's greatest band over the greatest of the bands' means
 # Hz, below which a guess would follow the voice's loudness and be heard as rumble; and the ln by which it is lowered.
-_LOWEST_VOICE, _NO_RUMBLE = 80, 3.0
-# The ln that a band is lowered by at most. A low voice leaks into the band below it, so matching could reach a deeper
-# one only by turning the voice down.
-_DEEPEST_CUT = 2.0
+# A low voice leaks into the band below it, so matching could reach a much deeper cut only by turning the voice down.
+_LOWEST_VOICE, _NO_RUMBLE = 80, 2.2
+_CUT_FADES = (0.875, 1.25)  # between these multiples of the source's edge, since its lowest filter rises slowly
 POOLED, _SHORTEST_FFT = 8, 256  # bands; and samples, below which the bands cannot tell a power
 _POOLING = np.full(POOLED, 1 / POOLED, np.float32)
 _MOST_FREQUENCIES = 1025  # of a covariance, whose size is their square
@@ -43,9 +42,11 @@ def band_map(source: Recipe, target: Recipe) -> tuple[np.ndarray | None, np.ndar
         return None, typical_logs(target) - typical_logs(source)
     covariance = _covariance(source, source) + _MISFIT * np.eye(source.bins)
     weights = np.linalg.solve(covariance, _covariance(source, target)) * target.power / source.power
-    unseen_rumble = _shares(target)[0] @ (_frequencies(target) < min(source.fmin, _LOWEST_VOICE))
-    cut = target.power * np.minimum(_NO_RUMBLE * unseen_rumble, _DEEPEST_CUT)
-    return weights, typical_logs(target) - typical_logs(source) @ weights - cut
+    offsets = typical_logs(target) - typical_logs(source) @ weights
+    if target.fmin < (edge := min(source.fmin, _LOWEST_VOICE)):
+        cuts = np.interp(_frequencies(target) / edge, _CUT_FADES, (_NO_RUMBLE, 0))
+        offsets -= target.power * _shares(target)[0] @ cuts
+    return weights, offsets
 
 
 @functools.lru_cache(maxsize=32)
