@@ -159,6 +159,18 @@ def test_blurring_smooths_both_axes_and_leaves_the_targets(unvaried, monkeypatch
     assert (blurred.temperature == sharp.temperature).all()
 
 
+@pytest.mark.parametrize("varied", [True, False])
+def test_a_new_voice_learns_from_a_softer_mel_than_its_samples_were_made_under(unvaried, monkeypatch, varied):
+    model, (bin_weight, frame_weight) = model_in("tacotron2", "voice"), batches.SOFTENING
+    soft = draw(HISS, 4, model=model, varied=varied)
+    monkeypatch.setattr(batches, "SOFTENING", (0, 0))
+    sharp = draw(HISS, 4, model=model, varied=varied)
+    across_frames, across_bins = ([weight, 1 - 2 * weight, weight] for weight in (frame_weight, bin_weight))
+    wanted = np.lib.stride_tricks.sliding_window_view(sharp.mel, (3, 3), (1, 2)) @ across_bins @ across_frames
+    np.testing.assert_allclose(soft.mel[:, 1:-1, 1:-1], wanted, atol=1e-5)
+    assert np.abs(soft.mel - sharp.mel).max() > 0.1 and (soft.samples == sharp.samples).all()
+
+
 def test_every_rate_is_resampled_to_every_speed(recordings):
     loaded = load_corpus(recordings, 22_050, CPU)
     assert (loaded.files, loaded.seconds, loaded.ends[-1]) == (3, 2.5, len(loaded.audio))
@@ -268,13 +280,24 @@ def test_a_pause_is_a_quiet_flat_mel_over_white_noise(unvaried, monkeypatch):
     assert batch.samples[changed].std() == pytest.approx(1, abs=0.02)
 
 
-def test_only_the_upper_bands_are_misheard_and_each_by_one_gain():
+def test_the_past_is_heard_in_noise_of_a_level_for_each_segment(monkeypatch):
+    monkeypatch.setattr(batches, "MISHEARD_DB", 0)
+    batch = draw(HISS, 200, model=model_in("tacotron2", "voice"))
+    deviations = (batch.heard - batch.samples).std(1)
+    np.testing.assert_allclose(np.quantile(deviations, [0, 0.5, 1]), [0, 0.075, 0.15], atol=0.015)
+
+
+def test_only_the_upper_bands_are_heard_at_another_gain_and_each_at_one(monkeypatch):
+    monkeypatch.setattr(batches, "MISHEARD_NOISE", 0)
     model = model_in("tacotron2", "voice")
     batch = draw(HISS, 400, model=model, frames=2)
     decibels = 20 * np.log10(batch.heard / batch.samples).reshape(400, -1, 4)
     assert not decibels[..., 0].any() and np.ptp(decibels, axis=1).max() < 1e-4
     np.testing.assert_allclose(decibels[:, 0, 1:].std(0), batches.MISHEARD_DB, rtol=0.15)
-    held_out = draw(HISS, 4, model=model, varied=False)
+
+
+def test_held_out_segments_are_heard_as_they_are():
+    held_out = draw(HISS, 4, model=model_in("tacotron2", "voice"), varied=False)
     assert (held_out.heard == held_out.samples).all()
 
 

@@ -24,9 +24,14 @@ GAIN_DB = (-11, 3)
 PAUSE_FRAMES = (3, 24)
 PAUSE_DB = (-110, -60)  # of its flat mel, in `tacotron2`, whose floor is -100
 MOST_BLUR = 0.3  # the weight of each neighbouring frame and bin
+# The weights of neighbouring bins, and of frames, in every mel that a voice with an envelope learns from. A network
+# that runs free makes a smoother mel than it is given. One that learnt from softened mels makes up for that.
+SOFTENING = (0.05, 0.09)
 # The deviation of the gain at which the network hears its own past, in each band but the lowest. One that could trust
 # its past for the level would wander from the mel's once it runs free.
 MISHEARD_DB = 3.0
+# The greatest deviation of the noise in which it hears its past. It then recovers better from its own errors.
+MISHEARD_NOISE = 0.15
 GUESS_TEMPERATURE = 0.7  # of a band above the mel's, whose energy a few bright recordings would otherwise set
 
 
@@ -94,8 +99,10 @@ class Batches:
         mel[replaced] = corpus.mel[starts[replaced] // model.hop + frames]
         # Matching would undo any attempt to make up for an inexact mel, so such a voice is not taught to.
         samples = self._dithered(self._encoder.samples(coded, own if model.match_mel else mel), silent)
-        if self._varied and model.envelope is not None:
-            mel, samples = self._with_pauses(mel, samples, greatest)
+        if model.envelope is not None:
+            mel = _smoothed(mel, *SOFTENING)
+            if self._varied:
+                mel, samples = self._with_pauses(mel, samples, greatest)
         whole = Batch(
             mel=mel,
             samples=samples,
@@ -108,12 +115,9 @@ class Batches:
     def _dithered(self, samples: Tensor, silent: Tensor) -> Tensor:
         if not samples.is_floating_point():
             return samples
-        noise = torch.randn(samples.shape, generator=self._generator, device=self._device)
-        sampler, deviation = (
-            self._model.network.sampler,
-            torch.where(silent, self._scale.in_silence, self._scale.dither),
-        )
-        return (samples + deviation * noise).clamp(sampler.low, sampler.high)
+        sampler = self._model.network.sampler
+        deviation = torch.where(silent, self._scale.in_silence, self._scale.dither)
+        return (samples + deviation * self._normal(samples.shape)).clamp(sampler.low, sampler.high)
 
     def _with_pauses(self, mel: Tensor, samples: Tensor, greatest: Tensor) -> tuple[Tensor, Tensor]:
         """Pipelines splice silence into mels. No sound begins so sharply, so an untaught voice would begin late."""
@@ -124,16 +128,16 @@ class Batches:
         times = torch.arange(samples.shape[1], device=device) - model.network.shape.E - Framing.of(model).centre
         nearest = ((times / model.hop).round().long() + model.lookbehind).clamp(0, len(frames) - 1)
         hush = self._analyser.mel(self._analyser.flat(self._uniform(mel, *PAUSE_DB)), greatest)
-        noise = torch.randn(samples.shape, generator=self._generator, device=device)
+        noise = self._normal(samples.shape)
         return torch.where(paused[..., None], hush, mel), torch.where(paused[:, nearest], noise, samples)
 
     def _misheard(self, samples: Tensor) -> Tensor:
         bands = self._model.network.bands
         if bands == 1 or not self._varied:
             return samples
-        noise = torch.randn(len(samples), 1, bands, generator=self._generator, device=self._device)
-        decibels = MISHEARD_DB * noise * ~self._lowest
-        return (samples.unflatten(1, (-1, bands)) * 10 ** (decibels / 20)).flatten(1)
+        decibels = MISHEARD_DB * self._normal((len(samples), 1, bands)) * ~self._lowest
+        heard = (samples.unflatten(1, (-1, bands)) * 10 ** (decibels / 20)).flatten(1)
+        return heard + self._uniform(samples, 0, MISHEARD_NOISE) * self._normal(samples.shape)
 
     def _temperature(self, voicing: Tensor) -> Tensor:
         """The bands between the lowest and a guess are mostly noise, which cooling would only make fade away."""
@@ -143,6 +147,9 @@ class Batches:
         """One number for each segment, shaped to broadcast over it."""
         shape = (len(segments),) + (1,) * (segments.ndim - 1)
         return low + (high - low) * torch.rand(shape, generator=self._generator, device=self._device)
+
+    def _normal(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.randn(shape, generator=self._generator, device=self._device)
 
     def _gain(self, audio: Tensor) -> Tensor:
         """[N, 1]. A relative mel would not show it."""
@@ -162,14 +169,18 @@ class Batches:
     def _blur(self, mel: Tensor) -> Tensor:
         """Acoustic models predict smoother mels than recordings give."""
         chosen = self._uniform(mel) < BLURRED
-        for _ in ("bins", "frames"):
-            padded = functional.pad(mel, (1, 1), "replicate")
-            weight = self._uniform(mel, 0, MOST_BLUR) * chosen
-            mel = (mel + weight * (padded[..., :-2] + padded[..., 2:] - 2 * mel)).mT
-        return mel
+        return _smoothed(mel, *(self._uniform(mel, 0, MOST_BLUR) * chosen for _ in ("bins", "frames")))
 
     def _at_steps(self, values: Tensor) -> Tensor:
         """From one value for each frame and its context to one for each step."""
         first, steps = self._model.lookbehind, self._model.steps_a_frame
         ends = torch.cat([values, values[:, -1:]], 1)[:, first : first + self._frames + 1, None]
         return torch.lerp(ends[:, :-1], ends[:, 1:], torch.arange(steps, device=self._device) / steps).flatten(1)
+
+
+def _smoothed(mel: Tensor, bin_weight: Tensor | float, frame_weight: Tensor | float) -> Tensor:
+    """Each value is mixed with its two neighbours along each axis."""
+    for weight in (bin_weight, frame_weight):
+        padded = functional.pad(mel, (1, 1), "replicate")
+        mel = (mel + weight * (padded[..., :-2] + padded[..., 2:] - 2 * mel)).mT
+    return mel
