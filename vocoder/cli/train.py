@@ -45,7 +45,7 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     add("--learning-rate", type=float, help="its peak (default: 2e-3, or 5e-4 with --init)")
     add("--batch", type=int, help="segments a step (default: 16 for each band on a GPU, 2 on a CPU)")
     add("--frames", type=int, default=32, help="of a segment (default: 32)")
-    add("--cooling", type=float, default=0.25, help="of voiced sounds' temperature; 0 for none (default: 0.25)")
+    add("--cooling", type=float, help="of voiced sounds' temperature (default: 0.4, or 0.25 with no envelope)")
     add("--checkpoint-seconds", type=float, default=30, help="between saves (default: 30)")
     add("--no-compile", action="store_false", dest="compiled", help="on a GPU, start at once but train more slowly")
     mels = command.add_argument_group("the mels")
@@ -79,15 +79,16 @@ def train(args: argparse.Namespace) -> list[float]:
 
     _check_output(args.output, args.init and Path(model_path(args.init)))
     check_integer("--seed", args.seed, 0, (1 << 63) - 1)
-    defaults: dict[str, Any] = {
-        "seconds": math.inf if args.steps else 600.0,
-        "learning_rate": 5e-4 if args.init else 2e-3,
-    }
-    options = {field.name: getattr(args, field.name) for field in dataclasses.fields(Settings)}
-    settings = Settings(**options | defaults | _given(args, *defaults))
-    total, unit = (settings.steps, "steps") if settings.steps else (settings.seconds, "s")
     with explaining_memory():
         origin = _origin(args)
+        defaults: dict[str, Any] = {
+            "seconds": math.inf if args.steps else 600.0,
+            "learning_rate": 5e-4 if args.init else 2e-3,
+            "cooling": 0.25 if origin.envelope is None else 0.4,
+        }
+        options = {field.name: getattr(args, field.name) for field in dataclasses.fields(Settings)}
+        settings = Settings(**options | defaults | _given(args, *defaults))
+        total, unit = (settings.steps, "steps") if settings.steps else (settings.seconds, "s")
         training = Run(origin, lambda: _read(args, origin), args.output, settings, say)
         with contextlib.closing(Progress(total, unit)) as bar:
             try:
