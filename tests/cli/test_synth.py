@@ -182,7 +182,10 @@ def test_a_standardised_model_streams_what_it_writes(vocoder):
 
 @pytest.mark.parametrize("output", ["-", "out"])
 @pytest.mark.parametrize("name", ["in", "in.npz"])
-def test_memory_is_flat_over_many_mels(vocoder, name, output):
+def test_memory_is_flat_over_many_mels(vocoder, name, output, monkeypatch):
+    # pathlib interns every file's name, and Python's table of those takes megabytes whenever it is made anew.
+    monkeypatch.setattr("sys.intern", str)
+
     def peak(count):
         mels = {f"utt{number}": np.tile(mel_in(), (4, 1)) for number in range(count)}
         np.savez("in.npz", **mels)
@@ -198,8 +201,7 @@ def test_memory_is_flat_over_many_mels(vocoder, name, output):
             gc.enable()
 
     few = peak(20)
-    # Python may make its table of interned names anew in one run, which takes megabytes, but not in two.
-    assert any(peak(100) - few < 3_000_000 for _ in range(2))  # of the 13 MB that the other mels have
+    assert peak(100) - few < 3_000_000  # of the 13 MB that the other mels have
 
 
 def test_a_name_of_244_bytes(vocoder):
