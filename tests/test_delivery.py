@@ -102,7 +102,8 @@ def test_a_converted_mel_keeps_its_timing(recipe):
     assert abs(best) < 0.002 * RATE
 
 
-def check_16_bits():
+@pytest.mark.usefixtures("either_build")
+def test_16_bits_are_the_nearest_and_never_wrap():
     halves = np.arange(-70_000, 70_001) / 2
     audio = np.r_[halves / 32768, 1e30, -1e30, np.random.default_rng(0).uniform(-1, 1, 999)].astype(np.float32)
     for part in (audio, audio[::-3], audio[:1], audio[:0]):
@@ -112,10 +113,6 @@ def check_16_bits():
     assert is_within_full_scale(within) and is_within_full_scale(within[:0])
     for beyond in (1.0000001, -1.0000001, np.nan, -np.inf):
         assert not any(is_within_full_scale(np.insert(within, place, beyond)) for place in (0, 500, len(within)))
-
-
-def test_16_bits_are_the_nearest_and_never_wrap(either_build):
-    check_16_bits()
 
 
 @pytest.mark.parametrize("format", ["wav", "flac"])

@@ -43,9 +43,9 @@ vocoder.native.host = importlib.util.module_from_spec(importlib.util.spec_from_f
 from tests.backend.test_copies import test_runs_go_to_their_places_and_come_back as copies
 from tests.intake.test_summary import test_the_summary_in_c_is_the_references as summaries
 from tests.scheduler.test_parallel import test_the_seams_in_c_are_the_references as seams
-from tests.test_delivery import check_16_bits
+from tests.test_delivery import test_16_bits_are_the_nearest_and_never_wrap as pcm
 
-copies(), summaries(), seams(), check_16_bits()
+copies(), summaries(), seams(), pcm()
 """
 
 
